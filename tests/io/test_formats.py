@@ -11,7 +11,7 @@ from oddbits.core.options import ReadOptions
 from oddbits.io.files import list_files, list_matching_files
 from oddbits.io.formats import validate_subset_target
 from oddbits.io.tables import write_table_subset
-from oddbits.kinds.sequence.text import Text
+from oddbits.kinds.text.kind import Text
 
 CONTENTS = {
     "csv": "n,msg\n1,hello\n2,bye\n",

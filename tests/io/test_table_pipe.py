@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 
 from oddbits.core.options import ReadOptions
 from oddbits.kinds.embedding.kind import Embeddings
-from oddbits.kinds.sequence.text import Text
 from oddbits.kinds.table import Table
+from oddbits.kinds.text.kind import Text
 
 ROWS = samples.generate_table(12, 1)
 CSV = ROWS.to_csv(index=False)

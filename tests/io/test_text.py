@@ -15,7 +15,7 @@ from oddbits.io.sequences.sources import read_text_chunks
 from oddbits.io.tables import write_table_subset
 from oddbits.io.text import SAMPLE_SIZE, open_text
 from oddbits.kinds import detect_kind
-from oddbits.kinds.sequence.text import Text
+from oddbits.kinds.text.kind import Text
 
 
 def create_csv(words, row_count=300):

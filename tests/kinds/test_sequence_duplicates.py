@@ -6,7 +6,9 @@ import samples
 
 from oddbits import Detector
 from oddbits.core.options import ReadOptions
-from oddbits.kinds.sequence import Dna, Log, Text
+from oddbits.kinds.dna import Dna
+from oddbits.kinds.log import Log
+from oddbits.kinds.text import Text
 
 WORDS = [
     "".join(row) for row in np.random.default_rng(0).choice([*string.ascii_lowercase], (3_000, 5))

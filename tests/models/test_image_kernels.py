@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from oddbits import OddbitsError
 from oddbits.core.model import Training
 from oddbits.core.space import Space
-from oddbits.models.adaptive import Adaptive
-from oddbits.models.adaptive.kernel import compute_statistics
-from oddbits.models.adaptive.tensors import compute_tensor_statistics
+from oddbits.kinds.image.adaptive import Adaptive
+from oddbits.kinds.image.adaptive.kernel import compute_statistics
+from oddbits.kinds.image.adaptive.tensors import compute_tensor_statistics
+from oddbits.kinds.image.outline import Outline
 from oddbits.models.local import Local
-from oddbits.models.outline import Outline
 from oddbits.nn.network import create_network
 
 TESTS_DIRECTORY = Path(__file__).parents[1]

@@ -7,9 +7,9 @@ from scipy.spatial.distance import cdist
 
 from oddbits.core.model import Training
 from oddbits.core.space import Space
-from oddbits.models.adaptive import Adaptive
+from oddbits.kinds.image.adaptive import Adaptive
+from oddbits.kinds.image.outline import Outline
 from oddbits.models.local import Local
-from oddbits.models.outline import Outline
 
 
 def fit_model(model, images, steps=20):

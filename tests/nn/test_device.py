@@ -8,8 +8,8 @@ import torch
 from oddbits import Detector, OddbitsError, load
 from oddbits.cli import run
 from oddbits.core.device import use_device
-from oddbits.models.adaptive.kernel import compute_statistics
-from oddbits.models.adaptive.tensors import compute_tensor_statistics
+from oddbits.kinds.image.adaptive.kernel import compute_statistics
+from oddbits.kinds.image.adaptive.tensors import compute_tensor_statistics
 from oddbits.nn.device import map_gpu_blocks, resolve_device
 from oddbits.nn.isolation import isolate_torch
 

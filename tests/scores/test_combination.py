@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from oddbits.core.score import Examples
+from oddbits.kinds.image.learned_features import CorruptionClassifier, FeatureDensity
+from oddbits.kinds.image.score import ImageScore
 from oddbits.numerics.ranking import auroc
 from oddbits.scores.combination import Combination, HarmonicCombination, TailEstimator
-from oddbits.scores.default.image import ImageScore
-from oddbits.scores.learned_features import CorruptionClassifier, FeatureDensity
 from oddbits.scores.likelihood import Ratio, Statistic
 
 SPAN = np.linspace(0, 20, 50)

@@ -1,9 +1,9 @@
 import numpy as np
 
 from oddbits.core.score import Choice, Examples
+from oddbits.kinds.log.score import LogScore
 from oddbits.numerics.ranking import auroc
-from oddbits.scores.default.embedded import build_embedding_score
-from oddbits.scores.default.sequence import LogScore
+from oddbits.scores.embedded import build_embedding_score
 from oddbits.scores.likelihood import Statistic
 
 CHOICE = Choice("sequence", "pretrained", ("log_prob", "embedding"), "repeats")

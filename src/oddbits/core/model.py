@@ -16,7 +16,7 @@ from oddbits.core.registry import Registry
 from oddbits.core.space import Array, Batch, Form, Space
 from oddbits.core.stored import Stored
 
-MODELS: Registry[type[Model]] = Registry("model", "oddbits.models")
+MODELS: Registry[type[Model]] = Registry("model", "oddbits.models", "oddbits.kinds")
 
 
 class Likelihood(StrEnum):

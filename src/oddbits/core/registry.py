@@ -4,6 +4,7 @@ import pkgutil
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from oddbits.core.errors import OddbitsError, get_choice
@@ -51,7 +52,7 @@ class Registry[T: Callable[..., Any]](Mapping[str, T]):
 
     def _discover_entries(self) -> None:
         for package in self.packages:
-            _import_submodules(package)
+            import_submodules(package)
 
 
 def get_qualified_name(entry: Any) -> str:
@@ -60,6 +61,7 @@ def get_qualified_name(entry: Any) -> str:
 
 
 @cache
-def _import_submodules(package: str) -> None:
-    for module in pkgutil.iter_modules(import_module(package).__path__):
-        import_module(f"{package}.{module.name}")
+def import_submodules(package: str) -> list[ModuleType]:
+    """Import and return the modules and packages directly inside `package`."""
+    modules = pkgutil.iter_modules(import_module(package).__path__)
+    return [import_module(f"{package}.{module.name}") for module in modules]

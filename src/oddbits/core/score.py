@@ -117,7 +117,7 @@ type Method = Callable[..., Score]
 """Builds a score from a `Choice`. Its keyword arguments are its options."""
 
 METHODS: Registry[Method] = Registry("method", "oddbits.scores")
-DEFAULT_SCORES: Registry[Method] = Registry("default score", "oddbits.scores.default")
+DEFAULT_SCORES: Registry[Method] = Registry("default score", "oddbits.kinds")
 
 
 def method(name: str) -> Callable[[Method], Method]:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from oddbits.core.registry import Registry, get_qualified_name
 
 STORED_TYPES: Registry[type[Stored]] = Registry(
-    "stored type", "oddbits.kinds", "oddbits.models", "oddbits.scores", "oddbits.scores.default"
+    "stored type", "oddbits.kinds", "oddbits.models", "oddbits.scores"
 )
 
 

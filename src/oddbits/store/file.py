@@ -13,10 +13,10 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.space import Array
 from oddbits.io.files import write_atomically
 from oddbits.pipeline import FittedDetector
+from oddbits.store.migrations import FORMAT
 from oddbits.store.tree import decode_tree, encode_tree
 
 MAGIC = b"\x89oddbits"
-FORMAT = 3
 HEADER = struct.Struct("<8sI32s")
 """The magic bytes, the format number and the SHA-256 of the payload."""
 MAX_FILE_SIZE = 2 * 1024**3
@@ -38,7 +38,7 @@ def load(path: str | os.PathLike[str]) -> FittedDetector:
     version, payload = _read_payload(Path(path))
     try:
         arrays = safetensors.numpy.load(payload)
-        fitted = decode_tree(json.loads(arrays.pop("tree").tobytes()), arrays, version < FORMAT)
+        fitted = decode_tree(json.loads(arrays.pop("tree").tobytes()), arrays, version)
         if not isinstance(fitted, FittedDetector):
             raise ValueError("it holds no detector")
         fitted.validate()

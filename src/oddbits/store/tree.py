@@ -7,8 +7,8 @@ import numpy as np
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.space import Array
-from oddbits.core.stored import STORED_TYPES, Stored
-from oddbits.store.migrations import migrate_fields, migrate_tag
+from oddbits.core.stored import Stored
+from oddbits.store.migrations import FORMAT, migrate_object
 from oddbits.store.validation import validate_fields
 
 
@@ -38,36 +38,28 @@ def encode_tree(value: Any, arrays: dict[str, Array]) -> Any:
     )
 
 
-def decode_tree(node: Any, arrays: dict[str, Array], migrate: bool = False) -> Any:
+def decode_tree(node: Any, arrays: dict[str, Array], version: int = FORMAT) -> Any:
     """Invert `encode_tree`, constructing no class other than a registered `Stored` type.
 
     Args:
         node: The JSON tree.
         arrays: The arrays by name. Each is removed when it is used, so it has only one owner.
-        migrate: Whether the tree has format 1 or 2.
+        version: The format of the tree.
     """
     match node:
         case list():
-            return [decode_tree(entry, arrays, migrate) for entry in node]
+            return [decode_tree(entry, arrays, version) for entry in node]
         case {"array": name}:
             return arrays.pop(name)
         case {"tuple": entries}:
-            return tuple(decode_tree(entries, arrays, migrate))
+            return tuple(decode_tree(entries, arrays, version))
         case {"dict": entries}:
-            return {key: decode_tree(entry, arrays, migrate) for key, entry in entries.items()}
+            return {key: decode_tree(entry, arrays, version) for key, entry in entries.items()}
         case {"class": tag, "fields": entries}:
-            stored_type = _get_stored_type(migrate_tag(tag) if migrate else tag)
-            state = decode_tree({"dict": entries}, arrays, migrate)
-            if migrate:
-                state = migrate_fields(stored_type, state)
+            state = decode_tree({"dict": entries}, arrays, version)
+            stored_type, state = migrate_object(tag, state, version)
             validate_fields(stored_type, state)
             return stored_type(**state)
         case dict():
             raise ValueError(f"unknown node with keys {list(node)!r:.80}")
     return node
-
-
-def _get_stored_type(tag: str) -> type[Stored]:
-    if tag not in STORED_TYPES:
-        raise OddbitsError(f"the model file uses the type {tag}: import it before loading the file")
-    return STORED_TYPES[tag]

@@ -13,7 +13,7 @@ import xlsxwriter
 from numpy.testing import assert_array_equal
 
 from oddbits import Detector, OddbitsError, load
-from oddbits.store.migrations import migrate_fields
+from oddbits.store.migrations import migrate_object
 
 RNG = np.random.default_rng(0)
 ROW_COUNT = 400
@@ -119,7 +119,7 @@ def test_gmt_offsets_are_east_of_greenwich(fit_table, encode):
     # Formats 1 and 2 were fitted with the opposite sign.
     column = kind.schema.columns[0]
     state = {name: getattr(column, name) for name in ("name", "earliest", "latest", "cycles")}
-    kind.schema.columns[0] = type(column)(**migrate_fields(type(column), state))
+    kind.schema.columns[0] = type(column)(**migrate_object(column.type_tag, state, 2)[1])
     assert_array_equal(encode(kind, [[text] for text in texts])[:, 2], [1, 2, 2])
 
 

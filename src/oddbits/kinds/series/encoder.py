@@ -14,6 +14,12 @@ from oddbits.kinds.series.clock import Clock, Ticks
 from oddbits.kinds.series.differencing import difference_channels, is_integrated
 from oddbits.kinds.series.forecaster import Forecaster, Forecasts, State, fit_forecaster
 from oddbits.kinds.series.kernel import track_baseline, track_differences
+from oddbits.kinds.series.layout import (
+    CHANGES,
+    SHAPE_LENGTHS,
+    SHAPE_VIEWS,
+    build_row_dtype,
+)
 from oddbits.kinds.series.season import find_period, subtract_season
 from oddbits.kinds.series.windows import (
     MAX_LENGTH,
@@ -23,12 +29,6 @@ from oddbits.kinds.series.windows import (
     sum_windows,
 )
 from oddbits.numerics.masked_distances import compute_past_distances
-from oddbits.numerics.series_layout import (
-    CHANGES,
-    SHAPE_LENGTHS,
-    SHAPE_VIEWS,
-    build_row_dtype,
-)
 
 CALENDAR_SECONDS = (3_600, 86_400, 604_800)
 LINEAR_RANGE = 16.0

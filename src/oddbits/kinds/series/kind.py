@@ -22,9 +22,9 @@ from oddbits.kinds.series.changes import DESCRIPTIONS, classify_changes
 from oddbits.kinds.series.corruptions import corrupt_series
 from oddbits.kinds.series.encoder import HISTORY_LENGTH, Encoder
 from oddbits.kinds.series.forecaster import State
+from oddbits.kinds.series.layout import CHANGES
 from oddbits.kinds.series.rows import RowReader
 from oddbits.kinds.series.windows import MAX_LENGTH
-from oddbits.numerics.series_layout import CHANGES
 
 DEFAULT_MAX_ROW_COUNT = 200_000
 DEFAULT_MAX_VALUE_COUNT = 1_000_000

@@ -7,8 +7,8 @@ import numpy as np
 
 from oddbits.core.kind import Corruption
 from oddbits.core.space import Batch
+from oddbits.kinds.session.encoding import UNKNOWN_EVENT, decode_session, encode_session
 from oddbits.numerics.ragged import to_object_array
-from oddbits.numerics.sessions import UNKNOWN_EVENT, decode_session, encode_session
 
 type Edit = Callable[[list[int], int], list[int]]
 """Changes the events of a session at a random index."""

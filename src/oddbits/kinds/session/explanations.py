@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from oddbits.numerics.sessions import BOUNDARY, UNKNOWN_EVENT, Violation
+from oddbits.kinds.session.encoding import BOUNDARY, UNKNOWN_EVENT, Violation
 
 
 def describe_violation(

@@ -1,6 +1,6 @@
 """The session ids, masked lines and times of the records of a log."""
 
-__lazy_modules__ = ["oddbits.io.logs.masking"]
+__lazy_modules__ = ["oddbits.kinds.log.masking"]
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,11 +11,11 @@ from typing import Any, Self
 from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
 from oddbits.core.stored import Stored
-from oddbits.io.logs.fields import format_fields, parse_fields
-from oddbits.io.logs.masking import MASK
-from oddbits.io.logs.records import read_records
-from oddbits.io.logs.timestamps import parse_timestamp
 from oddbits.io.sequences.sources import TextChunk, is_table
+from oddbits.kinds.log.fields import format_fields, parse_fields
+from oddbits.kinds.log.masking import MASK
+from oddbits.kinds.log.records import read_records
+from oddbits.kinds.log.timestamps import parse_timestamp
 from oddbits.kinds.session.templates import mask_events
 
 MAX_ID_LENGTH = 200

@@ -1,6 +1,6 @@
 """The event templates of a log: masked lines in which variable words are wildcards."""
 
-__lazy_modules__ = ["oddbits.io.logs.masking"]
+__lazy_modules__ = ["oddbits.kinds.log.masking"]
 
 import re
 from collections import Counter, defaultdict
@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from oddbits.io.logs.masking import MASK, MaskRules, mask_lines
 from oddbits.io.text import INVISIBLE_PATTERN
-from oddbits.kinds.sequence.text import escape_text
-from oddbits.numerics.sessions import FIRST_EVENT, UNKNOWN_EVENT
+from oddbits.kinds.log.masking import MASK, MaskRules, mask_lines
+from oddbits.kinds.session.encoding import FIRST_EVENT, UNKNOWN_EVENT
+from oddbits.kinds.text.kind import escape_text
 
 WILDCARD = "*"
 MAX_TEMPLATE_COUNT = 500

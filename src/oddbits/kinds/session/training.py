@@ -8,11 +8,11 @@ import numpy as np
 
 from oddbits.core.progress import report_progress, warn
 from oddbits.core.space import Array
+from oddbits.kinds.session.encoding import FIRST_EVENT
 from oddbits.kinds.session.records import SessionRecord
 from oddbits.kinds.session.templates import TemplateMatcher, mine_templates
 from oddbits.kinds.session.timeouts import Timeouts
 from oddbits.kinds.session.tracker import MAX_SESSION_LENGTH, Clock, OpenSession, SessionTracker
-from oddbits.numerics.sessions import FIRST_EVENT
 
 MAX_SESSION_COUNT = 50_000
 MAX_RECORD_COUNT = 2_000_000

@@ -1,5 +1,6 @@
 """Rows of tables, from files, arrays and data frames."""
 
+from oddbits.kinds.table import score
 from oddbits.kinds.table.kind import Table
 
-__all__ = ["Table"]
+__all__ = ["Table", "score"]

@@ -1,35 +1,43 @@
-"""Migration of formats 1 and 2, which name each class by its dotted path, to format 3."""
+"""Migration of stored objects to the current format, one format at a time.
 
-from typing import Any
+Each module of the package `to_format_N` has a list `MIGRATIONS` of the changes in format N.
+"""
 
-from oddbits.core.stored import Stored
-from oddbits.store.migrations import (
-    detector,
-    images,
-    networks,
-    scores,
-    sequences,
-    table_models,
-    tables,
-)
+from functools import cache
+from importlib import import_module
 
-MIGRATIONS = [
-    migration
-    for module in (detector, images, networks, scores, sequences, tables, table_models)
-    for migration in module.MIGRATIONS
-]
-_BY_PATH = {migration.path: migration for migration in MIGRATIONS}
-_BY_TAG = {migration.tag: migration for migration in MIGRATIONS}
+from oddbits.core.errors import OddbitsError
+from oddbits.core.registry import import_submodules
+from oddbits.core.stored import STORED_TYPES, Stored
+from oddbits.store.migrations.migration import Migration, State
+
+FORMAT = 4
 
 
-def migrate_tag(path: str) -> str:
-    """Return the tag of the class that had this dotted path. A user's class keeps its path."""
-    return _BY_PATH[path].tag if path in _BY_PATH else path
+def migrate_object(tag: str, state: State, version: int) -> tuple[type[Stored], State]:
+    """Return the current class and fields of an object from a file of format `version`."""
+    for target_version in range(max(version, 2) + 1, FORMAT + 1):  # Format 2 only added classes.
+        migrations, selected_tag = _load_migrations(target_version), None
+        if own_migration := migrations.get(tag):
+            tag, selected_tag = own_migration.tag, own_migration.select_tag(state)
+        for base in reversed(_resolve_tag(tag).__mro__):
+            for migration in migrations.values():
+                if migration.tag == vars(base).get("type_tag"):
+                    state = migration.apply(state)
+        tag = selected_tag or tag
+    return _resolve_tag(tag), state
 
 
-def migrate_fields(stored_type: type[Stored], state: dict[str, Any]) -> dict[str, Any]:
-    """Apply the migrations of `stored_type` and of its base classes, most basic first."""
-    for base in reversed(stored_type.__mro__):
-        if migration := _BY_TAG.get(vars(base).get("type_tag", "")):
-            state = migration.apply(state)
-    return state
+@cache
+def _load_migrations(version: int) -> dict[str, Migration]:
+    modules = import_submodules(f"{__name__}.to_format_{version}")
+    return {migration.old_tag: migration for module in modules for migration in module.MIGRATIONS}
+
+
+def _resolve_tag(tag: str) -> type[Stored]:
+    match tag.split("."):
+        case ["legacy", module_name, _]:
+            import_module(f"oddbits.store.legacy.{module_name}")
+    if tag not in STORED_TYPES:
+        raise OddbitsError(f"the model file uses the type {tag}: import it before loading the file")
+    return STORED_TYPES[tag]

@@ -1,24 +1,28 @@
-"""The description of how one stored class changed between formats 2 and 3."""
+"""The description of how one stored class changed between two consecutive formats."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+type State = dict[str, Any]
+"""The decoded fields of one object."""
+
 
 @dataclass(frozen=True)
 class Migration:
-    """Converts the decoded fields of one class. Nested objects are migrated first."""
+    """Converts the decoded fields of one class and its subclasses. Nested objects come first."""
 
-    path: str
-    """The class's dotted path in formats 1 and 2."""
+    old_tag: str
     tag: str
     renamed: Mapping[str, str] = field(default_factory=dict)
     """New field names by old name."""
     added: Mapping[str, Any] = field(default_factory=dict)
-    """For each field that an old file may lack, the value that reproduces the old behaviour."""
-    convert: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    """For each field that an old file may lack, the value that reproduces the old behavior."""
+    convert: Callable[[State], State] = dict
     """Any further change, applied to the fields after `renamed` and `added`."""
+    select_tag: Callable[[State], str | None] = lambda state: None
+    """Returns the tag of a legacy subclass of `tag`, if the old fields require one."""
 
-    def apply(self, state: dict[str, Any]) -> dict[str, Any]:
+    def apply(self, state: State) -> State:
         state = {self.renamed.get(name, name): value for name, value in state.items()}
         return self.convert({**self.added, **state})

@@ -1,1 +1,0 @@
-"""Log records: their boundaries, fields and timestamps."""

@@ -1,0 +1,234 @@
+"""Log lines: a template of text, with times, identifiers and numbers as its variables."""
+
+__lazy_modules__ = ["oddbits.kinds.log.masking"]
+
+import io
+import re
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise, repeat
+from pathlib import Path
+from statistics import median
+from typing import Any, Self
+
+import numpy as np
+
+from oddbits.core.kind import Chunk, TrainingSet
+from oddbits.core.options import ReadOptions
+from oddbits.core.score import Evidence
+from oddbits.core.space import Array, Batch
+from oddbits.io.sequences.sources import TextChunk, is_table, read_head
+from oddbits.kinds.log import records
+from oddbits.kinds.log.fields import find_structured_records, format_record, is_structured_log
+from oddbits.kinds.log.masking import (
+    MAX_VARIABLE_COUNT,
+    VARIABLE_SEPARATOR,
+    MaskRules,
+    find_variables,
+    mask_lines,
+)
+from oddbits.kinds.log.timestamps import parse_timestamp, to_datetimes
+from oddbits.kinds.sequence.duplicates import MAX_DUPLICATE_COUNT, group_equal_keys
+from oddbits.kinds.text.kind import Text, escape_text
+from oddbits.numerics.ragged import to_object_array
+
+MIN_REPLICATED_COUNT = 8
+MAX_EVENT_KEY_LENGTH = 300
+FILE_NAME_PATTERN = re.compile(
+    r"(\.log|^(syslog|messages|dmesg)|_log)([.-]\d+)?(\.(gz|bz2|xz|zst))?$"
+)
+HEADER_PATTERN = re.compile(
+    r"\d\d:\d\d:\d\d|^\d{6} \d{6}|^\[ *\d+\.\d+\]|\b(DEBUG|INFO|NOTICE|WARN(ING)?|ERROR)\b"
+)
+TIMESTAMP_PATTERN = re.compile(
+    r"""(?=.{,40}$) (?: [^.]* \d:\d\d .*                    # a time of day
+      | \d{1,4} ([-/.]) \d\d? \1 \d{1,4} (?:[-T_].*)?       # a date
+      | \d{6} | \d{8} | 1\d{9,18} (?:\.\d+)? | \d+\.\d{6}   # a compact form, Unix time or uptime
+    )""",
+    re.VERBOSE | re.ASCII,
+)
+MAX_TIMESTAMP_LINE_COUNT = 2_000
+
+
+class LogLine(bytes):
+    """An encoded template. Sequence models read its bytes, and `numbers` reads its variables."""
+
+    joined_variables: str
+    """Its line of `MaskedLines.variables`."""
+
+    @property
+    def variables(self) -> list[str]:
+        """The text that each `MASK` replaced, up to `MAX_VARIABLE_COUNT` of them."""
+        return self.joined_variables.split(VARIABLE_SEPARATOR)[:-1]
+
+
+@dataclass(eq=False)
+class Log(Text, tag="kind.log"):
+    r"""A line is encoded as its template, in which every time, address and number is `MASK`.
+
+    With `mask_version` 1, host names and HTTP statuses are part of the template.
+
+    >>> Log().encode_lines(["Dec 10 09:13:48 gate sshd[2452]: Failed from 10.2.3.4 port 6055"])[0]
+    b'0 0 0 gate sshd[0]: Failed from 0 port 0\n'
+    """
+
+    name = "log"
+    span_penalty = 0.5
+
+    continuation: records.Continuation | None = "trace"
+    """Which lines of a file continue the previous record. With None, each line is a sample."""
+    parses_fields: bool = True
+    """Whether a record in JSON or logfmt is converted to its canonical form."""
+    ignored_fields: list[str] = field(default_factory=list)
+
+    @classmethod
+    def match_input(cls, data: Any) -> int:
+        name, lines = read_head(data)
+        if FILE_NAME_PATTERN.search(name) or is_structured_log(lines):
+            return 3
+        if not lines or is_table(data):
+            return 0
+        has_header = [HEADER_PATTERN.search(line[:100]) is not None for line in lines]
+        if 2 * sum(has_header) <= len(lines):
+            return 0
+        # A table may have a column of times too, but it has a header row or few words.
+        return 3 if has_header[0] and median(line.count(" ") for line in lines) >= 3 else 1
+
+    @classmethod
+    def create_reader(cls, data: Any, options: ReadOptions) -> Self:
+        return replace(
+            super().create_reader(data, options),
+            continuation=records.detect_continuation(data, options),
+            ignored_fields=list(options.ignore),
+        )
+
+    @classmethod
+    def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:
+        kind, training_set = super().fit(data, options)
+        if options.time or not (direction := _detect_time_direction(training_set.batch)):
+            return kind, training_set
+        trend = "increase" if direction > 0 else "decrease"
+        sentence = f"The timestamps of the lines {trend}, so calibration runs forward in time."
+        times = direction * np.arange(len(training_set.batch))
+        dependence = [*training_set.dependence, sentence]
+        return kind, replace(training_set, times=times, dependence=dependence)
+
+    @classmethod
+    def group_samples(cls, batch: Batch) -> Array:
+        """Group equal lines, and also similar rare templates if the log was replicated.
+
+        The templates of a natural log recur in new data, and many rare ones occur only once.
+        """
+        count, templates = len(batch), super().group_samples(batch)
+        keys = cls.compute_sample_keys(batch)
+        lines, sizes = group_equal_keys(batch, keys), np.bincount(templates)
+        is_repeated = (sizes > 1) & (sizes <= MAX_DUPLICATE_COUNT)
+        if is_repeated.sum() < max(MIN_REPLICATED_COUNT, 2 * np.sum(sizes[:count] == 1)):
+            return lines
+        return np.where(is_repeated[templates], 2 * count + templates, lines)
+
+    @classmethod
+    def compute_sample_keys(cls, batch: Batch) -> Sequence[Hashable]:
+        """Include the variables, because the bytes of a line are only its template."""
+        return [(sample, getattr(sample, "joined_variables", "")) for sample in batch]
+
+    def read_texts(self, data: Any, options: ReadOptions, is_training: bool) -> Iterator[TextChunk]:
+        if options.mate or not self.continuation:
+            return super().read_texts(data, options, is_training)
+        return records.read_records(data, options, self.continuation)
+
+    def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
+        for chunk in super().read(data, options):
+            times = np.full(len(chunk.ids), "NaT", "datetime64[us]")
+            seconds = map(parse_timestamp, chunk.raw_values, repeat(options.dates))
+            times[chunk.readable] = to_datetimes(seconds)
+            yield replace(chunk, times=times)
+
+    def encode_texts(self, chunk: TextChunk) -> tuple[Batch, Array]:
+        texts = list(chunk.texts)
+        for index in find_structured_records(texts) if self.parses_fields else ():
+            texts[index] = format_record(texts[index], self.ignored_fields)
+        return super().encode_texts(replace(chunk, texts=texts))
+
+    def _split_records(self, lines: Iterator[str]) -> Iterator[Iterable[str]]:
+        if not self.continuation:
+            return super()._split_records(lines)
+        return records.split_raw_records(lines, self.continuation)
+
+    def _partition_file(self, path: Path) -> Sequence[Any]:
+        if not self.continuation:
+            return super()._partition_file(path)
+        return list(records.partition_log(path, self.continuation))
+
+    @property
+    def _mask_rules(self) -> MaskRules:
+        return MaskRules(masks_hosts=self.mask_version > 1, masks_statuses=self.mask_version > 1)
+
+    def encode_lines(self, lines: Sequence[str]) -> Batch:
+        templates, variables = mask_lines(lines, self._mask_rules, MAX_VARIABLE_COUNT)
+        samples = list(map(LogLine, io.BytesIO(templates)))
+        for sample, joined_variables in zip(samples, variables.decode().split("\n"), strict=False):
+            sample.joined_variables = joined_variables
+        return to_object_array(samples)
+
+    def unmask_indices(self, lines: Sequence[str], indices: Array) -> Array:
+        spans, offsets = find_variables(lines, self._mask_rules)
+        removed_counts = np.concatenate([[0], (spans[:, 1] - spans[:, 0] - 1).cumsum()])
+        # These are indices into the concatenation of the templates.
+        mask_indices = spans[:, 0] - removed_counts[:-1]
+        earlier_counts = removed_counts[spans[:, 0].searchsorted(offsets[:-1])][:, None]
+        template_indices = indices + offsets[:-1, None] - earlier_counts
+        return (
+            indices + removed_counts[mask_indices.searchsorted(template_indices)] - earlier_counts
+        )
+
+    def explain(
+        self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence
+    ) -> list[str]:
+        reasons = super().explain(chunk, rows, evidence, baseline)
+        if "numbers.outlier" in evidence:
+            for index in np.flatnonzero(evidence["numbers.surprisal"]):
+                line = chunk.raw_values[rows[index]]
+                reason = self._describe_number(line, *evidence["numbers.outlier"][index])
+                is_frequent = evidence["context.routine"][index]
+                reasons[index] = reason if is_frequent else f"{reason}; {reasons[index]}"
+        return reasons
+
+    def _describe_number(self, line: str, index: float, minimum: float, maximum: float) -> str:
+        start, end = find_variables([line], self._mask_rules)[0][int(index)].tolist()
+        *words, partial_word = line[max(0, start - 60) : start].split(" ")
+        context = " ".join([*words[-(1 if partial_word else 2) :], partial_word])
+        value, unit = line[start:end][:40], ""
+        if value[-1].isalpha():  # The model converts a value with a unit to seconds or bytes.
+            unit = {"b": " B", "k": ""}.get(value[-1].lower(), " s")
+        typical = f"{minimum:.10g}" + f" to {maximum:.10g}" * bool(maximum > minimum)
+        return (
+            f'unusual number {value} in "{escape_text(context + value)}"; usually {typical}{unit}'
+        )
+
+    def compute_event_keys(self, chunk: Chunk, rows: Array) -> Sequence[str]:
+        """Merge flagged lines by their template."""
+        return [template[:MAX_EVENT_KEY_LENGTH] for template in self.decode(chunk.batch[rows])]
+
+    def describe(self) -> dict[str, str]:
+        return super().describe() | {"values": "times, identifiers and counters are not scored"}
+
+
+def _detect_time_direction(batch: Batch) -> int:
+    """Return 1 if the timestamps of the lines increase, −1 if they decrease, and otherwise 0.
+
+    This is a sign test on consecutive lines, so it tolerates midnight, concatenated files and
+    local reordering, and it needs no date format. A date and a time are tested separately.
+    """
+    timestamps = [
+        list(filter(TIMESTAMP_PATTERN.fullmatch, getattr(sample, "variables", ())))
+        for sample in batch[:: 1 + len(batch) // MAX_TIMESTAMP_LINE_COUNT]
+    ]
+    for index in range(3):
+        texts = [texts[index] for texts in timestamps if index < len(texts)]
+        keys = [list(map(int, re.findall("[0-9]+", text))) for text in texts]
+        signs = [1 if left < right else -1 for left, right in pairwise(keys) if left != right]
+        is_monotonic = abs(sum(signs)) == len(signs) >= 3 and len(keys) >= 20
+        if is_monotonic or sum(signs) ** 2 > 9 * len(signs):
+            return 1 if sum(signs) > 0 else -1
+    return 0

@@ -1,0 +1,1 @@
+"""Migrations from format 3."""
