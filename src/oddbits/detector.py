@@ -38,7 +38,7 @@ from oddbits.core.model import Training
 from oddbits.core.options import ReadOptions
 from oddbits.core.result import Result
 from oddbits.core.space import Array
-from oddbits.inputs import convert_input, get_feature_names, reject_bare_string
+from oddbits.inputs import attach_index, convert_input, get_feature_names, reject_bare_string
 from oddbits.io.fork import retry_after_fork
 from oddbits.numerics.ranking import auroc
 from oddbits.numerics.resampling import resize_map
@@ -240,7 +240,8 @@ class Detector(OutlierMixin, BaseEstimator):
         stream = score_stream(
             self._fitted, *self._prepare_input(data, read_options), rule.threshold
         )
-        return Result.concatenate(list(rule.apply(result for result, _ in stream)))
+        results = rule.apply(result for result, _ in stream)
+        return attach_index(Result.concatenate(list(results)), data, self._fitted.kind)
 
     @retry_after_fork
     @_use_own_device

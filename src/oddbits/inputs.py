@@ -1,5 +1,6 @@
 """Conversion of the Python objects that `Detector` accepts, with scikit-learn's conventions."""
 
+from dataclasses import replace
 from operator import length_hint
 from typing import Any
 
@@ -10,6 +11,7 @@ from sklearn.utils.validation import check_array
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import Kind
+from oddbits.core.result import Result
 from oddbits.core.space import Array
 
 
@@ -56,6 +58,14 @@ def reject_bare_string(data: Any, kind: Kind) -> None:
             f"a bare str is ambiguous for a {kind.name} detector: pass Path(...) to score a file, "
             "or [text] to score one string"
         )
+
+
+def attach_index(result: Result, data: Any, kind: Kind) -> Result:
+    """Return `result` with the index of `data`, if that is pandas data with a row per sample."""
+    is_pandas = nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pandas_series(data)
+    if is_pandas and not kind.merges_records and len(data) == len(result):
+        return replace(result, index=data.index)
+    return result
 
 
 def get_feature_names(data: Any) -> Array | None:

@@ -113,18 +113,13 @@ def test_stdout_is_never_appended_to_an_input(command_line, path, capsys):
     assert read_all_files() == before
 
 
-@pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.jsonl", "out.csv.gz", "out.jsonl.zst"])
-@pytest.mark.parametrize(
-    "inputs", ["text-model lines", "model data/2024", "model data/2024/**/*.*"]
-)
-def test_earlier_output_is_not_scored(inputs, name):
-    directory = Path(inputs.split()[1].removesuffix("/**/*.*"))
-    outputs = ["-o", str(directory / name), "--report", str(directory / "report.html")]
-    assert run(["score", *inputs.split(), *outputs]) == 0
-    shutil.copy("model", directory / "model.oddbits")
-    before = read_all_files()
-    assert run(["score", *inputs.split(), *outputs]) == 0
-    assert read_all_files() == before
+@pytest.mark.parametrize("option", ["-o", "--events", "--report"])
+@pytest.mark.parametrize("inputs", ["text-model lines", "model data/2024", "model data/2024/**/*"])
+def test_an_output_inside_the_input_is_refused(inputs, option, capsys):
+    output = Path(inputs.split()[1].removesuffix("/**/*"), "out")
+    assert run(["score", *inputs.split(), option, str(output)]) == 2
+    assert "would be read as part of" in capsys.readouterr().err
+    assert not output.exists()
 
 
 @pytest.mark.parametrize("compression", ["", *MAGIC_BYTES])
@@ -138,6 +133,8 @@ def test_results_have_the_format_of_their_suffix(suffix, compression, capsys):
     with xopen(path, threads=0) as stream:
         if suffix == ".jsonl":
             results = pd.read_json(stream, lines=True)
+            texts = [". ".join(item["text"] for item in row) for row in results.pop("findings")]
+            assert texts == expected.reason.fillna("").tolist()
         else:
             results = pd.read_csv(stream, sep="," if suffix == ".csv" else "\t")
     pd.testing.assert_frame_equal(results, expected)

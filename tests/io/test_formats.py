@@ -4,11 +4,8 @@ import numpy as np
 import pytest
 from xopen import xopen
 
-from oddbits.cli import run
 from oddbits.core.errors import OddbitsError
-from oddbits.core.events import EVENT_COLUMNS
 from oddbits.core.options import ReadOptions
-from oddbits.io.files import list_files, list_matching_files
 from oddbits.io.formats import validate_subset_target
 from oddbits.io.tables import write_table_subset
 from oddbits.kinds.text.kind import Text
@@ -72,17 +69,3 @@ def test_the_content_decides_for_an_unknown_suffix(write_file, tmp_path):
     with pytest.raises(OddbitsError, match="must end in"):
         Text().write_subset(path, ReadOptions(), np.ones(3, bool), [tmp_path / "kept.fasta"])
     assert sorted(file.name for file in tmp_path.iterdir()) == ["kept.tsv", "t.txt"]
-
-
-def test_listings_omit_earlier_outputs(write_file, tmp_path):
-    rows = np.random.default_rng(0).normal(size=(200, 2))
-    data = write_file("id,status\n" + "".join(f"{x},{y}\n" for x, y in rows))
-    model, report = tmp_path / "model.bin", tmp_path / "report.html"
-    commands = [["fit", data, "-o", model], ["score", model, data, "--report", report]]
-    commands += [["score", model, data, "-o", tmp_path / f"r.{s}"] for s in ("csv", "tsv", "jsonl")]
-    for command in commands:
-        assert run(list(map(str, command))) == 0
-    write_file("1,2\n", ".r.csv.0123abcd.part")
-    write_file(",".join(EVENT_COLUMNS) + "\n", "events.csv")
-    assert len(list(tmp_path.iterdir())) == 8
-    assert list_files(tmp_path, hidden=True) == list_matching_files(tmp_path / "*") == [data]

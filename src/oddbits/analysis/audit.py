@@ -159,6 +159,7 @@ class TopKExplainer:
         preview_count = int(np.count_nonzero(order[:TOP_SAMPLE_COUNT] >= offset))
         explained = fitted.score_chunk(_select_rows(chunk, rows), 1, preview_count)
         result.reason[rows], result.preview[rows] = explained.reason, explained.preview
+        result.findings[rows] = explained.findings
         return result
 
 
@@ -222,9 +223,8 @@ def _rank_samples(result: Result, top: int) -> Result:
     tail_counts = np.searchsorted(-result.score[:readable_count], -result.score, side="right")
     result.preview[TOP_SAMPLE_COUNT:] = None
     return replace(
-        result,
+        result.clear_reasons((ranks >= max(top, TOP_SAMPLE_COUNT)) & readable),
         p_value=np.where(readable, tail_counts / readable_count, np.nan),
         flagged=(ranks < top) | ~readable,
-        reason=np.where((ranks < max(top, TOP_SAMPLE_COUNT)) | ~readable, result.reason, ""),
         alpha=min(top / readable_count, 1),
     )

@@ -33,8 +33,7 @@ def to_json_float(value: Any) -> float | None:
 def to_json_rows(ranking: Result) -> list[dict[str, Any]]:
     """Return the first `LISTED_SAMPLE_COUNT` samples as dictionaries of plain values."""
     names = "id", "score", "p_value", "flagged", "reason"
-    columns = (getattr(ranking, name)[:LISTED_SAMPLE_COUNT].tolist() for name in names)
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    return ranking[:LISTED_SAMPLE_COUNT].to_records(names)
 
 
 def format_percent(fraction: float | None) -> str:

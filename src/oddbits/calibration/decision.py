@@ -101,9 +101,8 @@ class DecisionRule:
     def apply_threshold(self, result: Result, threshold: float) -> Result:
         """Return `result` with the flags and reasons of a lower `threshold`."""
         max_explained = threshold or self.calibration.clip_alpha(EXPLANATION_ALPHA)
-        reason = np.where(result.p_value > max_explained, "", result.reason)
-        flagged = ~(result.p_value > threshold)
-        return replace(result, flagged=flagged, reason=reason, alpha=threshold)
+        result = result.clear_reasons(result.p_value > max_explained)
+        return replace(result, flagged=~(result.p_value > threshold), alpha=threshold)
 
     def count_min_discoveries(self, sample_count: int) -> int:
         """Return how many samples must have the minimum p-value before any is selected."""

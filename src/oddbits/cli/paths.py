@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from oddbits.core.errors import OddbitsError
-from oddbits.io.files import is_own_output, list_files
+from oddbits.io.files import list_files
 
 REPORT_SUFFIXES = ("", ".html", ".htm")
 
@@ -23,12 +23,11 @@ type FileId = tuple[int, int]
 def validate_outputs(
     inputs: Sequence[Input], *outputs: Path | None, report: Path | None = None
 ) -> None:
-    """Raise `OddbitsError` if an output cannot be written, or would modify an input."""
+    """Raise `OddbitsError` if an output cannot be written, or would modify or join an input."""
     if report and report.suffix.lower() not in REPORT_SUFFIXES:
         raise OddbitsError(f"a report is written as .html, not {report.suffix}")
-    files = [data for data in inputs if data and not _is_collection(data)]
-    validate_stdout(files)
-    resolved_paths = {Path(file).resolve() for file in files}
+    validate_stdout(inputs)
+    resolved_paths = {Path(data).resolve() for data in inputs if data}
     for output in filter(None, (*outputs, report)):
         if output.exists() and not output.is_file():  # A pipe or a device is never replaced.
             continue
@@ -37,6 +36,9 @@ def validate_outputs(
         if output.resolve() in resolved_paths or _is_input(_get_file_id(output), inputs):
             raise OddbitsError(f"{output} is also an input or another output; choose another path")
         resolved_paths.add(output.resolve())
+        for data in inputs:
+            if data and _is_collection(data):
+                validate_outside_input(data, [output])
 
 
 def validate_stdout(inputs: Sequence[Input]) -> None:
@@ -45,15 +47,18 @@ def validate_stdout(inputs: Sequence[Input]) -> None:
         raise OddbitsError("standard output is also an input; redirect it elsewhere, or use -o")
 
 
-def validate_outside_input(data: str, outputs: Sequence[Path]) -> None:
-    """Raise `OddbitsError` if the directory or glob pattern `data` would include an output.
-
-    Listings skip models, results and reports, but they cannot recognise copied records.
-    """
-    pattern = Path(glob.escape(data), "**") if Path(data).is_dir() else Path(data)
+def validate_outside_input(data: Path | str, outputs: Sequence[Path]) -> None:
+    """Raise `OddbitsError` if the directory or glob pattern `data` would include an output."""
+    is_directory = Path(data).is_dir()
+    root = Path(data).resolve()
     for output in outputs:
-        if _is_collection(data) and output.resolve().full_match(pattern.resolve()):
-            raise OddbitsError(f"{output} would be read as part of {data}; choose another path")
+        path = output.parent.resolve() / output.name
+        if path.name.startswith("."):  # Listings skip hidden files.
+            continue
+        if path.is_relative_to(root) if is_directory else path.full_match(root):
+            raise OddbitsError(
+                f"{output} would be read as part of {data} in a later run; write it elsewhere"
+            )
 
 
 def _is_input(file_id: FileId | None, inputs: Sequence[Input]) -> bool:
@@ -75,7 +80,7 @@ def _list_input_files(data: Path | str) -> Iterator[Path | TextIO]:
         for path in map(Path, matches):
             if path.is_dir():
                 yield from list_files(path)
-            elif not is_own_output(path):
+            else:
                 yield path
 
 

@@ -1,6 +1,7 @@
 """Streaming of results as CSV, TSV or JSON Lines, optionally compressed."""
 
 import io
+import json
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from oddbits.cli.terminal import CONTROL_PATTERN
@@ -35,7 +37,11 @@ class ResultWriter:
 
     def write_result(self, result: Result) -> None:
         columns = result.get_columns().items()
-        self.write_frame(pl.DataFrame([_build_column(name, values) for name, values in columns]))
+        frame = pl.DataFrame([_build_column(name, values) for name, values in columns])
+        if self._separator is None:
+            self._write_bytes(_encode_json_lines(frame, result.findings))
+        else:
+            self.write_frame(frame)
 
     def write_frame(self, frame: pl.DataFrame) -> None:
         buffer = io.BytesIO()
@@ -71,6 +77,18 @@ def open_result_file(path: Path) -> Iterator[ResultWriter]:
                 stream.flush()
 
         yield ResultWriter(write_bytes, SEPARATORS[suffix], is_device and stream.isatty())
+
+
+def _encode_json_lines(frame: pl.DataFrame, findings: Array) -> bytes:
+    """Append `findings` to the JSON of each row. No Polars type fits their mixed values."""
+    rows = np.flatnonzero(findings.astype(bool))
+    encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+    encoded = [encode([finding.to_dict() for finding in row]) for row in findings[rows]]
+    column = pl.repeat("[]", len(frame), eager=True).scatter(rows, pl.Series(encoded, dtype=str))
+    members = pl.struct(pl.all()).struct.json_encode().str.strip_suffix("}")
+    lines = frame.select(pl.concat_str(members, pl.lit(',"findings":'), column, pl.lit("}")))
+    lines.write_csv(buffer := io.BytesIO(), include_header=False, quote_style="never")
+    return buffer.getvalue()
 
 
 def _build_column(name: str, values: Array) -> pl.Series:

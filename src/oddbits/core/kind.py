@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from oddbits.core.errors import OddbitsError
+from oddbits.core.finding import Explanation, Finding
 from oddbits.core.options import ReadOptions
 from oddbits.core.registry import Registry
 from oddbits.core.score import Evidence, compute_bits
@@ -133,10 +134,14 @@ class Kind(Stored, ABC):
     """The name of the reference model, whose code length measures a sample's complexity."""
     explanation_statistics: ClassVar[Collection[str]] = ()
     """The statistic keys that `explain` reads. They are computed for flagged samples only."""
+    finding_separator: ClassVar[str] = "; "
+    """The text between the findings of one sample in its reason."""
     mutation_rate: ClassVar[float] = 0.1
     """The default `rate` of `mutate` for the background-ratio method."""
     is_stateful: ClassVar[bool] = False
     """Whether `read` encodes a sample using earlier ones, so that the input cannot be split."""
+    merges_records: ClassVar[bool] = False
+    """Whether a sample consists of several records, so that results do not align with the input."""
     has_file_batches: ClassVar[bool] = False
     """Whether a file holds many samples, so that each training file can be a past batch."""
     string_is_ambiguous: ClassVar[bool] = False
@@ -208,8 +213,8 @@ class Kind(Stored, ABC):
 
     def explain(
         self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence
-    ) -> list[str]:
-        """Return the reason for each flagged sample.
+    ) -> Sequence[Explanation]:
+        """Return the findings of each flagged sample, or only the text of its reason.
 
         Args:
             chunk: The chunk that holds the samples.
@@ -218,10 +223,11 @@ class Kind(Stored, ABC):
                 if the score gives one.
             baseline: The scalar statistics of the calibration samples.
         """
-        typical_bits = np.median(compute_bits(baseline, self.reference))
+        median = float(np.median(compute_bits(baseline, self.reference)))
+        template = "{column} {value:.3g} bits/dim; the median is {expected:.3g}"
         return [
-            f"reference code length {bits:.3g} bits/dim; the median is {typical_bits:.3g}"
-            for bits in compute_bits(evidence, self.reference)
+            Finding("other", template, "reference code length", bits, expected=median)
+            for bits in compute_bits(evidence, self.reference).tolist()
         ]
 
     def compute_event_keys(self, chunk: Chunk, rows: Array) -> Sequence[str] | None:

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from oddbits.core.events import Event, EventMerger
+from oddbits.core.finding import create_empty_findings
 from oddbits.core.space import Array
 
 COLUMNS = ("id", "status", "score", "p_value", "flagged", "model_bits", "reference_bits", "reason")
 ARRAY_FIELDS = (*COLUMNS, "size", "preview")
-OPTIONAL_FIELDS = ("time", "event_key", "values")
+OPTIONAL_FIELDS = ("time", "event_key", "values", "findings", "index")
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,6 +55,14 @@ class Result:
     """Strings by which `events` merges flags, if the kind defines them."""
     values: Array | None = None
     """The N×C channel values of a series, which a report plots."""
+    findings: Array = None  # type: ignore[assignment]
+    """For each sample, the tuple of `Finding` records from which its `reason` is rendered."""
+    index: Any = None
+    """The index of the input, if that is a pandas object with one row for each sample."""
+
+    def __post_init__(self) -> None:
+        if self.findings is None:
+            object.__setattr__(self, "findings", create_empty_findings(len(self)))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Result]) -> Result:
@@ -62,7 +71,7 @@ class Result:
             return parts[0]
         arrays = {
             name: np.concatenate([getattr(part, name) for part in parts])
-            for name in parts[0]._get_arrays()
+            for name in parts[0]._get_arrays().keys() - {"index"}
         }
         return cls(**arrays, alpha=parts[0].alpha)
 
@@ -71,8 +80,25 @@ class Result:
         return {name: getattr(self, name) for name in COLUMNS}
 
     def to_pandas(self) -> pd.DataFrame:
-        """Return the output columns as a data frame."""
-        return pd.DataFrame(self.get_columns())
+        """Return the output columns as a data frame, with the index of a pandas input."""
+        return pd.DataFrame(self.get_columns(), self.index)
+
+    def to_records(self, names: Sequence[str] = COLUMNS) -> list[dict[str, Any]]:
+        """Return a JSON object for each sample, with the columns `names` and its `findings`."""
+        columns = [
+            np.where(np.isfinite(values), values, np.array(None)).tolist()
+            if (values := getattr(self, name)).dtype.kind == "f"
+            else values.tolist()
+            for name in names
+        ]
+        columns.append([[finding.to_dict() for finding in row] for row in self.findings])
+        keys = (*names, "findings")
+        return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def clear_reasons(self, mask: Array) -> Result:
+        """Return a copy in which the samples that `mask` selects have no reason or findings."""
+        findings = np.where(mask, create_empty_findings(1), self.findings)
+        return replace(self, reason=np.where(mask, "", self.reason), findings=findings)
 
     def events(self) -> list[Event]:
         """Merge the flags into events: consecutive rows of a series, or log lines by template."""

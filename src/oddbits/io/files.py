@@ -10,7 +10,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -26,19 +26,7 @@ COMPRESSIONS: dict[str, Any] = {
 }
 """The xopen format of each compression suffix."""
 
-_PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png"}
 _AUXILIARY_NAME = re.compile(r"_[^=]*|~\$.*")
-_DRAFT_NAME = re.compile(r"\..+\.[0-9a-f]{8}\.part")
-_OUTPUT_SIGNATURE = re.compile(
-    rb"\x89oddbits"
-    rb"|id([,\t])status\1score\1p_value\1flagged"
-    rb'|\{"id":[^\n]+,"status":"\w+","score":[^,]+,"p_value":[^,]+,"flagged":'
-    rb"|start([,\t])end\2start_time\2end_time\2count\2p_value"
-    rb'|\{"start":[^\n]+,"end_time":[^\n]+,"count":\d+,"p_value":'
-    rb"|<!doctype html>.*<title>[^<]* \xc2\xb7 oddbits ",
-    re.DOTALL,
-)
-"""The start of a model file, of results or events as CSV, TSV or JSON Lines, or of a report."""
 
 
 def as_path(data: Any) -> Path | None:
@@ -96,7 +84,7 @@ def get_suffix(path: Path) -> str:
 
 
 def list_files(directory: Path, hidden: bool = False) -> list[Path]:
-    """Return the files below `directory`, sorted by path, without the outputs of oddbits.
+    """Return the files below `directory`, sorted by path.
 
     Files whose names start with a dot are included only if `hidden` is true.
     """
@@ -108,7 +96,7 @@ def list_files(directory: Path, hidden: bool = False) -> list[Path]:
             continue
         subdirectories[:] = [name for name in subdirectories if not name.startswith(".")]
         files += (Path(root, name) for name in names if hidden or not name.startswith("."))
-    return sorted((file for file in files if not is_own_output(file)), key=lambda file: file.parts)
+    return sorted(files, key=lambda file: file.parts)
 
 
 def list_matching_files(data: Any) -> list[Path]:
@@ -134,22 +122,11 @@ def list_matching_files(data: Any) -> list[Path]:
         files = [
             file
             for file in sorted(filter(Path.is_file, matches), key=lambda file: file.parts)
-            if not (_AUXILIARY_NAME.fullmatch(file.name) or is_own_output(file))
+            if not _AUXILIARY_NAME.fullmatch(file.name)
         ]
     if not files:
         raise OddbitsError(f"{path} holds no files" if path.is_dir() else f"{path} does not exist")
     return files
-
-
-def is_own_output(path: Path) -> bool:
-    """Return whether oddbits wrote `path`: results, a report, a model or an unfinished draft."""
-    if _DRAFT_NAME.fullmatch(path.name):
-        return True
-    # Image directories are large, so their files are not opened.
-    if path.suffix.lower() not in _PHOTO_SUFFIXES and path.is_file():
-        with suppress(Exception), xopen(path, "rb", threads=0) as stream:  # The reader reports it.
-            return _OUTPUT_SIGNATURE.match(stream.read(4096)) is not None
-    return False
 
 
 @contextmanager

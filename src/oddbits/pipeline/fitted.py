@@ -11,6 +11,7 @@ from oddbits.calibration.baseline import DriftBaseline
 from oddbits.calibration.conformal import Calibration
 from oddbits.calibration.history import BatchHistory
 from oddbits.core.errors import OddbitsError, validate_probability
+from oddbits.core.finding import Finding, create_empty_findings, render_explanations
 from oddbits.core.keys import group_by_model
 from oddbits.core.kind import AnomalyMap, Chunk, Kind, Preview
 from oddbits.core.options import ReadOptions
@@ -101,7 +102,9 @@ class FittedDetector(Stored, tag="detector"):
         indices = np.flatnonzero(readable)
         score, p_value, model_bits, reference_bits, size = np.full((5, count), np.nan)
         reason, preview = np.full(count, "", object), np.full(count, None, object)
-        reason[list(chunk.errors)] = list(chunk.errors.values())
+        findings = create_empty_findings(count)
+        for index, message in chunk.errors.items():
+            reason[index], findings[index] = message, (Finding.from_text(message, "unreadable"),)
         if len(indices):
             evidence = evidence or self.compute_evidence(chunk.batch)
             score[indices], size[indices] = (
@@ -112,7 +115,9 @@ class FittedDetector(Stored, tag="detector"):
             model_bits[indices] = self.compute_bits(evidence, self.model)
             reference_bits[indices] = self.compute_bits(evidence, self.kind.reference)
             if len(rows := np.flatnonzero(p_value[indices] <= alpha)):
-                reason[indices[rows]] = self._explain(chunk, rows, select_rows(evidence, rows))
+                reason[indices[rows]], findings[indices[rows]] = self._explain(
+                    chunk, rows, select_rows(evidence, rows)
+                )
                 top_rows = rows[np.argsort(-score[indices[rows]], kind="stable")[:preview_count]]
                 if len(top_rows):
                     preview[indices[top_rows]] = self._build_previews(
@@ -123,7 +128,9 @@ class FittedDetector(Stored, tag="detector"):
             status = np.where(chunk.is_incomplete, "incomplete", status)
         columns = score, p_value, flagged, model_bits, reference_bits, reason, size, preview
         event_key = self._compute_event_keys(chunk, indices, flagged)
-        return Result(chunk.ids, status, *columns, alpha, chunk.times, event_key, chunk.values)
+        return Result(
+            chunk.ids, status, *columns, alpha, chunk.times, event_key, chunk.values, findings
+        )
 
     def localize_chunk(self, chunk: Chunk, evidence: Evidence) -> list[AnomalyMap | None]:
         """Return the map of each sample of `chunk`, or None for an unreadable one.
@@ -158,12 +165,13 @@ class FittedDetector(Stored, tag="detector"):
     def _required_keys(self) -> list[str]:
         return [*self.score.needs, *get_code_length_keys(self.kind, self.sources[self.model])]
 
-    def _explain(self, chunk: Chunk, rows: Array, evidence: Evidence) -> list[str]:
+    def _explain(self, chunk: Chunk, rows: Array, evidence: Evidence) -> tuple[Array, Array]:
         missing_keys = [key for key in self.kind.explanation_statistics if key not in evidence]
         evidence |= self.compute_evidence(chunk.batch[rows], missing_keys)
         if (maps := self.score.localize(evidence)) is not None:
             evidence["anomaly_map"] = maps
-        return self.kind.explain(chunk, rows, evidence, self.calibration_statistics)
+        explanations = self.kind.explain(chunk, rows, evidence, self.calibration_statistics)
+        return render_explanations(list(explanations), self.kind.finding_separator)
 
     def _compute_event_keys(self, chunk: Chunk, indices: Array, flagged: Array) -> Array | None:
         rows = np.flatnonzero(flagged[indices])

@@ -24,7 +24,7 @@ from oddbits.cli.events import open_event_file
 from oddbits.cli.executor import open_executor
 from oddbits.cli.fail_on import Thresholds, create_fail_on_option, enforce_thresholds
 from oddbits.cli.maps import validate_map_directory, write_maps
-from oddbits.cli.paths import validate_outputs, validate_stdout
+from oddbits.cli.paths import validate_outputs
 from oddbits.cli.terminal import Terminal
 from oddbits.cli.writers import ResultWriter, open_result_file
 from oddbits.pipeline import score_stream
@@ -80,8 +80,6 @@ def command(
     rule = DecisionRule.build(fitted.calibration, fitted.alpha, alpha, fdr, confidence)
     summary, stdout_writer = ScoreSummary(fitted, rule.threshold, rule), None
     if not output and not as_json:
-        if fitted.kind.form != "image":  # The results could be read back as rows or lines.
-            validate_stdout([data])
         terminal.shows_progress &= not terminal.is_interactive
         stdout_writer = ResultWriter(terminal.write_stdout, ",", terminal.is_interactive)
     with (

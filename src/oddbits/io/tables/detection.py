@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oddbits.io.files import get_suffix, is_own_output, is_path_input, is_pipe
+from oddbits.io.files import get_suffix, is_path_input, is_pipe
 from oddbits.io.formats import detect_file_format, is_table_path
 from oddbits.io.tables.arrays import find_table_member, has_table_shape
 from oddbits.io.tables.dialect import detect_separator, parse_head
@@ -41,7 +41,7 @@ def _match_path(path: Path) -> int:
     if not path.is_file():
         pattern = str(Path(glob.escape(str(path)), "**") if path.is_dir() else path)
         matches = map(Path, glob.iglob(pattern, recursive=True))  # noqa: PTH207
-        inputs = (f for f in matches if f.is_file() and f.name[0] != "_" and not is_own_output(f))
+        inputs = (f for f in matches if f.is_file() and f.name[0] != "_")
         files = list(islice(inputs, 50))
         tables = list(filter(is_table_path, files))
         if files and not tables and not path.is_dir():
