@@ -21,8 +21,6 @@ from oddbits.pipeline import FittedDetector
 from oddbits.pipeline.samples import SampleScores, Subsample, score_batch
 
 MAX_INLIER_COUNT = 5_000
-MAX_CORRUPTED_COUNT = 400
-MAX_CORRUPTED_PHOTO_COUNT = 16
 MIN_DETECTION_RATE = 0.5
 """A corruption with a lower detection rate is undetected."""
 MISCALIBRATION_ALPHA = 0.005
@@ -186,7 +184,7 @@ def check_detector(
     subsample = Subsample.read(fitted, data, options, MAX_INLIER_COUNT)
     false_alarms = DetectionRates.compute(fitted, subsample.batch, alpha, "scoring")
     rng = np.random.default_rng(options.seed)
-    count = MAX_CORRUPTED_PHOTO_COUNT if fitted.kind.has_detail else MAX_CORRUPTED_COUNT
+    count = fitted.kind.max_corrupted_count
     originals = subsample.batch[rng.permutation(len(subsample.batch))[:count]]
     results, skipped = [], []
     corrupted_batches = chain(

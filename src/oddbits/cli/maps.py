@@ -21,11 +21,9 @@ def validate_map_directory(directory: Path, data: str) -> None:
         raise OddbitsError(f"{directory} would be read as part of {data}; choose another path")
 
 
-def write_maps(
-    chunks: Iterator[ChunkResult], directory: Path, is_calibrated: bool
-) -> Iterator[ChunkResult]:
+def write_maps(chunks: Iterator[ChunkResult], directory: Path) -> Iterator[ChunkResult]:
     """Write `ID.npy` and `ID.png` for each readable image, and pass the chunks on."""
-    palette, (low, high) = PALETTES["image"], (0, MAP_RANGE[1] if is_calibrated else MAX_BITS)
+    palette = PALETTES["image"]
     for chunk in chunks:
         for sample_id, anomaly_map in zip(chunk.result.id, chunk.summary, strict=True):
             if anomaly_map is None:
@@ -36,6 +34,7 @@ def write_maps(
             path.parent.mkdir(parents=True, exist_ok=True)
             values = resize_map(anomaly_map.values, anomaly_map.shape)
             np.save(f"{path}.npy", values)
-            indices = np.interp(values, (low, high), (0, len(palette) - 1)).round().astype(np.uint8)
+            high = MAP_RANGE[1] if anomaly_map.is_calibrated else MAX_BITS
+            indices = np.interp(values, (0, high), (0, len(palette) - 1)).round().astype(np.uint8)
             Image.fromarray(palette[indices]).save(f"{path}.png")
         yield chunk

@@ -10,6 +10,7 @@ import numpy as np
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.finding import Explanation, Finding
+from oddbits.core.model import Model
 from oddbits.core.options import ReadOptions
 from oddbits.core.registry import Registry
 from oddbits.core.score import Evidence, compute_bits
@@ -60,6 +61,8 @@ class AnomalyMap:
 
     values: Array
     shape: tuple[int, int]
+    is_calibrated: bool = False
+    """Whether the values are on the scale of `Score.localize`, instead of code lengths in bits."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,8 @@ class Kind(Stored, ABC):
     """
 
     name: ClassVar[str]
+    variant: ClassVar[str] = ""
+    """The key of the default score of a subclass that `select_variant` returns."""
     form: ClassVar[Form]
     model: ClassVar[str]
     """The name of the default model."""
@@ -138,6 +143,8 @@ class Kind(Stored, ABC):
     """The text between the findings of one sample in its reason."""
     mutation_rate: ClassVar[float] = 0.1
     """The default `rate` of `mutate` for the background-ratio method."""
+    max_corrupted_count: ClassVar[int] = 400
+    """The maximum number of samples that `check` applies each corruption to."""
     is_stateful: ClassVar[bool] = False
     """Whether `read` encodes a sample using earlier ones, so that the input cannot be split."""
     merges_records: ClassVar[bool] = False
@@ -161,6 +168,16 @@ class Kind(Stored, ABC):
         return 0
 
     @classmethod
+    def select_variant(cls, data: Any, options: ReadOptions, models: Sequence[Model]) -> type[Kind]:
+        """Return the subclass, with the same `name`, that suits `data` and the chosen `models`."""
+        return cls
+
+    @classmethod
+    def adapt_model(cls, model: Model) -> Model:
+        """Return the form that a chosen model takes for this kind."""
+        return model
+
+    @classmethod
     @abstractmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:
         """Infer the encoding from training data. Return it with the encoded samples."""
@@ -174,16 +191,8 @@ class Kind(Stored, ABC):
     def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
         """Encode `data` in chunks of bounded size, in input order."""
 
-    @property
-    def has_detail(self) -> bool:
-        """Whether its batches hold photos at a larger size than `space`: see `prepare_batch`."""
-        return False
-
-    def prepare_batch(self, batch: Batch, keep_detail: bool = False) -> Batch:
-        """Convert a batch to a model's input, which has the layout of `space` unless `keep_detail`.
-
-        Without `keep_detail`, a batch that already has that layout is returned unchanged.
-        """
+    def prepare_batch(self, batch: Batch, model: Model | None = None) -> Batch:
+        """Convert a batch to the input of `model`; by default, to the layout of `space`."""
         return batch
 
     @classmethod

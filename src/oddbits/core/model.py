@@ -95,9 +95,9 @@ class Model(Stored, ABC):
     """Whether `fit` can start from `training.fine_tuning`."""
     max_image_size: ClassVar[int] = 64
     """The default limit on the longer side of its images, in pixels."""
-    reads_detail: ClassVar[bool] = False
-    """Whether it takes photos at their working size, not in the kind's `space`. Such a model is
-    fitted once on all samples by `cross_fit`, and is calibrated by leaving samples out."""
+    can_exclude_samples: ClassVar[bool] = False
+    """Whether `cross_fit` can evaluate its training samples as if they had been excluded. Such a
+    model is fitted once, and every sample both trains and calibrates it."""
 
     def __init_subclass__(cls, tag: str | None = None, register: bool = True) -> None:
         if register and "name" in vars(cls):
@@ -143,10 +143,6 @@ class Model(Stored, ABC):
             The fitted copy, and every statistic of the evaluated samples of each split.
         """
         raise NotImplementedError
-
-    def get_detail_model(self) -> Model | None:
-        """Return the model with `reads_detail` that stands for this one on photos, if any."""
-        return self if self.reads_detail else None
 
     @abstractmethod
     def statistics(self, batch: Batch, names: Collection[str]) -> dict[str, Array]:

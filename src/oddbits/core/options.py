@@ -7,8 +7,6 @@ from typing import Any, Literal
 
 from oddbits.core.errors import OddbitsError, validate_integer
 
-type DetailMode = Literal["never", "auto", "always"]
-
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -34,8 +32,6 @@ class ReadOptions:
     """The longer side of the model's images, in pixels."""
     max_image_size: int = 64
     """The limit on that side when `size` is None. It comes from the model."""
-    detail: DetailMode = "never"
-    """Whether to keep images at a working size for patch models. It comes from the model."""
     is_general: bool = False
     """Whether the data is a general dataset, whose colour a greyscale model must not learn."""
     dates: Literal["day-first", "month-first"] | None = None

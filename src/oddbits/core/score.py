@@ -107,8 +107,6 @@ class Choice:
     """The kind's default mutation rate for a background model."""
     default: Choice | None = None
     """The same choice with the kind's default model."""
-    has_detail: bool = False
-    """`Kind.has_detail` of the fitted kind."""
     is_comparable: bool = True
     """Whether the log-likelihood of `model` can be subtracted from that of another model."""
 

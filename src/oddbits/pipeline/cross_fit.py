@@ -67,10 +67,14 @@ def cross_fit_models(
     batch = kind.prepare_batch(training_set.batch)
     rng = np.random.default_rng(seed)
     scheme, splits = _select_splits(sources, kind, training_set, rng)
-    detail_sources = {source: model for source, model in sources.items() if model.reads_detail}
-    detail_keys = {key for key in keys if str(StatisticKey.parse(key).model) in detail_sources}
-    sources = {source: model for source, model in sources.items() if not model.reads_detail}
-    keys = [key for key in keys if key not in detail_keys]
+    excluding_sources = {
+        source: model for source, model in sources.items() if model.can_exclude_samples
+    }
+    excluding_keys = {
+        key for key in keys if str(StatisticKey.parse(key).model) in excluding_sources
+    }
+    sources = {source: model for source, model in sources.items() if not model.can_exclude_samples}
+    keys = [key for key in keys if key not in excluding_keys]
     rows = np.concatenate([np.flatnonzero(split.held_out) for split in splits])
     score_mask = np.zeros(len(batch), bool)
     score_mask[rows] = _select_score_training(training_set.groups[rows], rng)
@@ -95,7 +99,7 @@ def cross_fit_models(
     training_count = int(training_mask.sum())
     if scheme == "forward" or (scheme == "cross-fitted" and not _is_wide(kind.space, len(batch))):
         fitted, training_count = trainer.fit_models(sources, batch), len(batch)
-    for source, model in detail_sources.items():
+    for source, model in excluding_sources.items():
         exclusions = _select_exclusions(training_set, rows, np.random.default_rng(seed))
         fitted[source], statistics = trainer.cross_fit_model(
             source, model, training_set, exclusions
@@ -124,7 +128,7 @@ def _select_splits(
     """Choose the calibration scheme and its splits."""
     count, groups, times = len(training_set.batch), training_set.groups, training_set.times
     trainable = [model for model in sources.values() if model.requires_fit(kind.form)]
-    if all(model.reads_detail for model in trainable):
+    if all(model.can_exclude_samples for model in trainable):
         if trainable and times is not None:
             holdout = select_holdout(groups, count // 2, rng, times)
             return "forward", [Split(~holdout, holdout)]

@@ -19,10 +19,10 @@ from oddbits.kinds import detect_kind
 from oddbits.numerics.sampling import find_first_indices
 from oddbits.pipeline.baseline import add_drift_baseline
 from oddbits.pipeline.batches import add_batch_history
-from oddbits.pipeline.cross_fit import MAX_LEAVE_ONE_OUT_COUNT, CrossFitResult, cross_fit_models
+from oddbits.pipeline.cross_fit import CrossFitResult, cross_fit_models
 from oddbits.pipeline.dependence import detect_dependence, find_trending_columns
 from oddbits.pipeline.fitted import FittedDetector, clip_scores
-from oddbits.pipeline.plan import DetectorConfig, FitPlan, get_code_length_keys
+from oddbits.pipeline.plan import DetectorConfig, FitPlan, get_code_length_keys, select_variant
 from oddbits.pipeline.samples import Subsample
 from oddbits.pipeline.sources import Trainer
 
@@ -31,8 +31,6 @@ MIN_GROUP_COUNT = 4
 MAX_GENERAL_COUNT = 20_000
 SCORE_FOLD_COUNT = 5
 BACKTEST_FRACTION = 1 / 3
-FEW_SHOT_MODEL = "patches"
-"""The default for a few photos. Unlike a network, it needs no held-out samples."""
 
 
 def fit_detector(data: Any, config: DetectorConfig, options: ReadOptions) -> FittedDetector:
@@ -47,16 +45,11 @@ def prepare_fit(
     data: Any, config: DetectorConfig, options: ReadOptions
 ) -> tuple[TrainingSet, Callable[[Array | slice], FittedDetector]]:
     """Read training data. Return it with a function that fits a detector on any of its rows."""
-    kind_type = resolve_kind(data, config.kind, options)
+    kind_type = select_variant(resolve_kind(data, config.kind, options), data, options, [config])
     plan = FitPlan.build(kind_type, config)
     max_image_size = plan.sources[plan.model].max_image_size
-    options = replace(options, max_image_size=max_image_size, detail=plan.detail)
+    options = replace(options, max_image_size=max_image_size)
     kind, training_set = fit_kind(kind_type, data, options)
-    if kind.has_detail:
-        is_few_shot = len(np.unique(training_set.groups)) <= MAX_LEAVE_ONE_OUT_COUNT
-        if is_few_shot and config.model == "auto" and not config.options:
-            config = replace(config, model=FEW_SHOT_MODEL)
-        plan = FitPlan.build(kind_type, config, has_detail=True)
     keys = [*plan.score.needs, *get_code_length_keys(kind, plan.sources[plan.model])]
     training = config.training
     if training_set.times is not None:

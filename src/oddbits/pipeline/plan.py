@@ -1,7 +1,7 @@
 """Resolution of a configuration into the models to train and the score that reads them."""
 
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.keys import ModelKey, group_by_model
 from oddbits.core.kind import Kind
 from oddbits.core.model import MODELS, NORMALISED, Likelihood, Model, Training
-from oddbits.core.options import DetailMode
+from oddbits.core.options import ReadOptions
 from oddbits.core.score import METHODS, Choice, Method, Score
 from oddbits.models.external import as_model
 from oddbits.pipeline.sources import Sources
@@ -47,14 +47,10 @@ class FitPlan:
     sources: Sources
     score: Score
     uses_general_set: bool
-    detail: DetailMode
-    """Whether the detector would use photos at their working size."""
 
     @classmethod
-    def build(cls, kind: type[Kind], config: DetectorConfig, has_detail: bool = False) -> Self:
+    def build(cls, kind: type[Kind], config: DetectorConfig) -> Self:
         """Resolve `config` for a kind, without training anything.
-
-        `has_detail` is known only once the kind is fitted, so the plan for photos is built again.
 
         Raises:
             IncompatibleMethodError: If the method needs a statistic or dataset that is unavailable.
@@ -62,12 +58,9 @@ class FitPlan:
         """
         method = METHODS.resolve(config.method)
         model, method_options = _split_options(resolve_model(kind, config.model), method, config)
-        has_detail &= config.method == "auto"
-        if has_detail:
-            has_detail = _get_detail_mode(kind, model) != "never"
-            model = model.get_detail_model() or model
+        model = kind.adapt_model(model)
         try:
-            score = _build_score(kind, model, method, method_options, has_detail)
+            score = _build_score(kind, model, method, method_options)
         except OddbitsError as error:
             if _is_compatible(kind, model, method):
                 raise  # The cause is an option value.
@@ -84,8 +77,21 @@ class FitPlan:
                 "give --general DATA, or general= in Python"
             )
         sources = apply_qualified_options({str(key): models[key] for key in models}, config.options)
-        detail = _get_detail_mode(kind, sources[model.name]) if config.method == "auto" else "never"
-        return cls(model.name, config.method, sources, score, uses_general_set, detail)
+        return cls(model.name, config.method, sources, score, uses_general_set)
+
+
+def select_variant(
+    kind: type[Kind], data: Any, options: ReadOptions, configs: Sequence[DetectorConfig]
+) -> type[Kind]:
+    """Call `Kind.select_variant` with the models of the `configs` that use the default method."""
+    models = []
+    for config in configs:
+        if config.method == "auto":
+            model = resolve_model(kind, config.model)
+            values = {key.removeprefix(f"{model.name}."): v for key, v in config.options.items()}
+            names = values.keys() & model.get_options().keys()
+            models.append(replace(model, **{name: values[name] for name in names}))
+    return kind.select_variant(data, options, models)
 
 
 def get_code_length_keys(kind: Kind | type[Kind], model: Model) -> list[str]:
@@ -138,12 +144,6 @@ def apply_qualified_options(sources: Sources, options: Mapping[str, Any]) -> Sou
     return sources
 
 
-def _get_detail_mode(kind: type[Kind], model: Model) -> DetailMode:
-    if model.reads_detail:
-        return "always"
-    return "auto" if model.name == kind.model or model.get_detail_model() else "never"
-
-
 def _is_compatible(kind: type[Kind], model: Model, method: Method) -> bool:
     try:
         _build_score(kind, model, method, {})
@@ -157,16 +157,20 @@ def _build_score(
     model: Model,
     method: Method,
     options: Mapping[str, Any],
-    has_detail: bool = False,
 ) -> Score:
     """Build the method's score, and validate that every statistic it needs is available."""
     statistics = model.gives(kind.form)
     choice = Choice(
-        kind.form, model.name, statistics, kind.reference, kind.name, kind.mutation_rate
+        kind.form,
+        model.name,
+        statistics,
+        kind.reference,
+        kind.variant or kind.name,
+        kind.mutation_rate,
     )
     default = replace(choice, model=kind.model, gives=MODELS.resolve(kind.model)().gives(kind.form))
     is_comparable = not _describe_incomparable_density(model, kind)
-    choice = replace(choice, default=default, has_detail=has_detail, is_comparable=is_comparable)
+    choice = replace(choice, default=default, is_comparable=is_comparable)
     score = method(choice, **options)
     requested = group_by_model(score.needs)
     for key, names in requested.items():

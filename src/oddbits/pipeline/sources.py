@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class Trainer:
     ) -> tuple[Model, Evidence]:
         """Call `Model.cross_fit`. Return the statistics of all splits, keyed as evidence."""
         start_time = time.process_time()
-        batch = self.kind.prepare_batch(training_set.batch, keep_detail=True)
+        batch = self.kind.prepare_batch(training_set.batch, model)
         training = replace(self.training, task=f"training {source}")
         fitted, parts = model.cross_fit(batch, training_set.groups, splits, training)
         self.seconds[source] += time.process_time() - start_time
@@ -74,7 +74,7 @@ class Trainer:
                 order = np.random.default_rng(training.seed).permutation(len(batch))
                 batch = batch[np.sort(order[: max(len(batch) // 2, 4)])]
         start_time = time.process_time()
-        fitted = model.fit(self.kind.prepare_batch(batch), self.kind.space, training)
+        fitted = model.fit(self.kind.prepare_batch(batch, model), self.kind.space, training)
         self.seconds[str(key)] += time.process_time() - start_time
         return fitted
 
@@ -82,10 +82,9 @@ class Trainer:
 def compute_evidence(sources: Sources, kind: Kind, batch: Batch, keys: Iterable[str]) -> Evidence:
     """Compute the statistics named by `keys`, with one call to each model."""
     evidence = {"dimensions": kind.space.dimensions(batch)}
-    prepare_batch = cache(partial(kind.prepare_batch, batch))
     for model_key, names in group_by_model(keys).items():
         model = sources[str(model_key)]
-        statistics = model.statistics(prepare_batch(model.reads_detail), names)
+        statistics = model.statistics(kind.prepare_batch(batch, model), names)
         evidence |= {str(StatisticKey(model_key, name)): statistics[name] for name in names}
     return evidence
 

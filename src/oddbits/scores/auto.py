@@ -9,8 +9,6 @@ from oddbits.scores.likelihood import Ratio
 @method("auto")
 def auto(choice: Choice) -> Score:
     """The default: several statistics of the chosen model, combined."""
-    if choice.has_detail or choice.model == "patches":
-        return DEFAULT_SCORES["photo"](choice)
     if "embedding" in choice.gives and choice.default:
         return embedded.build_embedding_score(choice, auto(choice.default))
     score: Score = DEFAULT_SCORES.get(choice.kind, build_ratio_combination)(choice)

@@ -1,7 +1,5 @@
 """The learned range of images of more than 8 bits, and colour under a greyscale model."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import samples
@@ -10,6 +8,7 @@ from PIL import Image
 from oddbits import Detector, OddbitsError, load
 from oddbits.core.options import ReadOptions
 from oddbits.kinds.image import Images
+from oddbits.store.legacy.images import LegacyImages
 
 GREY = samples.generate_images(12)[..., 0]
 
@@ -122,9 +121,9 @@ def test_compression_noise_is_not_colour():
 
 def test_legacy_greyscale_model_scores_the_luma_and_warns(caplog):
     kind, colour = (
-        replace(fit_kind(GREY), has_legacy_decoding=True),
+        LegacyImages(**vars(fit_kind(GREY))),
         samples.generate_images(1, channels=3),
     )
     expected = np.asarray(Image.fromarray(colour[0]).convert("L"))
     np.testing.assert_array_equal(read_pixels(kind, colour)[0, ..., 0], expected)
-    assert "fit it again to flag colour" in caplog.text
+    assert "fit it again to flag color" in caplog.text

@@ -16,9 +16,9 @@ from oddbits.core.kind import TrainingSet
 from oddbits.core.model import Training
 from oddbits.core.options import ReadOptions
 from oddbits.kinds.image import Images
-from oddbits.models.patches import GradientPatches
-from oddbits.models.patches.memory import MemoryBuilder, MemoryConfig, compute_hull_distances
-from oddbits.models.pretrained.patch_model import PretrainedPatches
+from oddbits.kinds.photo.gradients import GradientPatches
+from oddbits.kinds.photo.memory import MemoryBuilder, MemoryConfig, compute_hull_distances
+from oddbits.kinds.photo.pretrained import PretrainedPatches
 from oddbits.numerics.resampling import blur_map, resize_map
 from oddbits.pipeline.cross_fit import _select_exclusions
 

@@ -11,10 +11,11 @@ from scipy.ndimage import gaussian_filter
 
 from oddbits import Detector, OddbitsError, compare, load, report
 from oddbits.cli import run
+from oddbits.core.model import MODELS
 from oddbits.core.options import ReadOptions
 from oddbits.kinds.image import Images
 from oddbits.kinds.image.explanations import describe_content
-from oddbits.kinds.image.normalization import Normalizer, translate_image
+from oddbits.kinds.photo.normalization import Normalizer, translate_image
 
 SHAPE = (80, 128)
 PATTERN = gaussian_filter(np.random.default_rng(0).normal(size=(100, 148)), 3)
@@ -55,7 +56,7 @@ def test_a_small_defect_is_flagged_located_and_described(count):
     detector, photos = get_detector(count), add_defect(create_photos(3, 1))
     result, maps = detector.assess(photos), detector.localize(photos)
     assert result.flagged.all()
-    assert np.isfinite(result.model_bits).all() == (count == 44)
+    assert np.isnan(result.model_bits).all()
     assert (maps.shape, maps.dtype) == ((3, *SHAPE), np.float32)
     for reason, values in zip(result.reason, maps, strict=True):
         width, height, x, y = map(int, re.findall(r"\d+", reason))
@@ -128,19 +129,20 @@ def test_analyses_take_photos():
     assert comparison.pairings[0].mean_auroc == 1
 
 
-def test_only_large_images_of_one_subject_keep_their_detail():
-    def fit_kind(images, **options):
-        return Images.fit(images, ReadOptions(**{"detail": "auto"} | options))[0]
+def test_only_large_images_are_photos():
+    def fit_kind(images, model=Images.model, **options):
+        options = ReadOptions(**options)
+        return Images.select_variant(images, options, [MODELS[model]()]).fit(images, options)[0]
 
     photos = create_photos(10)
     gammas = np.geomspace(0.3, 4, 10)[:, None, None]
-    assert fit_kind(photos).detail_shape == SHAPE
-    assert fit_kind(photos, size=512).detail_shape == (320, 512)
-    assert fit_kind(photos.repeat(16, 1).repeat(16, 2)[:2]).detail_shape == (506, 810)
-    assert not fit_kind(photos, size=128).has_detail
-    assert not fit_kind(photos, detail="never").has_detail
-    assert not fit_kind(photos[:, :, :100]).has_detail
-    assert not fit_kind((255 * (photos / 255) ** gammas).astype(np.uint8)).has_detail
+    assert fit_kind(photos).working_shape == SHAPE
+    assert fit_kind(photos, size=512).working_shape == (320, 512)
+    assert fit_kind(photos.repeat(16, 1).repeat(16, 2)[:2]).working_shape == (506, 810)
+    assert fit_kind((255 * (photos / 255) ** gammas).astype(np.uint8)).working_shape == SHAPE
+    assert type(fit_kind(photos, size=128)) is Images
+    assert type(fit_kind(photos, model="flow")) is Images
+    assert type(fit_kind(photos[:, :, :100])) is Images
 
 
 def test_small_images_get_maps_of_code_lengths_and_tables_get_none():

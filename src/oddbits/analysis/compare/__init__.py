@@ -8,7 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from oddbits.analysis.compare.candidates import Candidate, MethodSpec, build_candidates
+from oddbits.analysis.compare.candidates import (
+    Candidate,
+    MethodSpec,
+    build_candidates,
+    list_default_configs,
+)
 from oddbits.analysis.compare.result import (
     CandidateResult,
     Comparison,
@@ -19,13 +24,13 @@ from oddbits.analysis.compare.result import (
 from oddbits.core.errors import OddbitsError, validate_integer
 from oddbits.core.keys import group_by_model
 from oddbits.core.kind import Kind
-from oddbits.core.options import DetailMode, ReadOptions
+from oddbits.core.options import ReadOptions
 from oddbits.core.score import Evidence, Examples, Score, compute_bits
 from oddbits.core.space import Batch
 from oddbits.pipeline.cross_fit import cross_fit_models
 from oddbits.pipeline.fitted import clip_scores
 from oddbits.pipeline.fitting import fit_kind, read_general_set, resolve_kind
-from oddbits.pipeline.plan import DetectorConfig, FitPlan, apply_qualified_options
+from oddbits.pipeline.plan import DetectorConfig, FitPlan, apply_qualified_options, select_variant
 from oddbits.pipeline.samples import Subsample
 from oddbits.pipeline.sources import Sources, Trainer, compute_evidence, map_chunks
 from oddbits.scores.likelihood import Ratio
@@ -61,16 +66,17 @@ def compare_methods(
     validate_integer("tested", max_test_count, 2)
     if options.mate:
         raise OddbitsError("compare takes no mate file; compare the first reads alone")
-    kind_type = resolve_kind(training_data, config.kind, options)
+    base_type = resolve_kind(training_data, config.kind, options)
+    configs = list_default_configs(config, models, methods)
+    kind_type = select_variant(base_type, training_data, options, configs)
+    if not models and config.model == "auto":
+        models = list(dict.fromkeys([kind_type.model, base_type.model]))
     candidates, notes = build_candidates(kind_type, config, models, methods)
     plans = [candidate.plan for candidate in candidates]
     max_size = min(plan.sources[plan.model].max_image_size for plan in plans)
-    fit_options = replace(options, max_image_size=max_size, detail=_select_detail_mode(plans))
+    fit_options = replace(options, max_image_size=max_size)
     kind, training_set = fit_kind(kind_type, training_data, fit_options)
-    if kind.has_detail:
-        candidates, notes = build_candidates(kind_type, config, models, methods, has_detail=True)
-        plans = [candidate.plan for candidate in candidates]
-        max_test_count = kind.limit_sample_count(max_test_count)
+    max_test_count = kind.limit_sample_count(max_test_count)
     batches = [
         _read_test_set(kind, data, index, options, max_test_count)
         for index, data in enumerate(test_sets)
@@ -157,16 +163,6 @@ class Benchmark:
             if seconds >= MIN_TIMING_SECONDS or count >= len(batch):
                 return 1000 * seconds / min(count, len(batch))
             count *= 4
-
-
-def _select_detail_mode(plans: Sequence[FitPlan]) -> DetailMode:
-    """Use the detail of photos if any plan does, unless a model would be needed in both forms."""
-    modes = {plan.detail for plan in plans}
-    if any(
-        plan.detail == "never" and plan.sources[plan.model].get_detail_model() for plan in plans
-    ):
-        return "never"
-    return "always" if "always" in modes else "auto" if "auto" in modes else "never"
 
 
 def _read_test_set(

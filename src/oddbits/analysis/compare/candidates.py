@@ -35,16 +35,25 @@ class Candidate:
         return f"{self.plan.model} {self.method}"
 
 
+def list_default_configs(
+    config: DetectorConfig, models: Sequence[Any], methods: Sequence[MethodSpec]
+) -> list[DetectorConfig]:
+    """Return a configuration for each model that is compared with the default method."""
+    if isinstance(models, str) or isinstance(methods, str):
+        raise OddbitsError("models and methods must be lists, not strings")
+    names = {name for name, _ in _label_methods(methods or [config.method]).values()}
+    if not names & {"auto", "all"}:
+        return []
+    return [replace(config, model=model, method="auto") for model in models or [config.model]]
+
+
 def build_candidates(
     kind: type[Kind],
     config: DetectorConfig,
     models: Sequence[Any],
     methods: Sequence[MethodSpec],
-    has_detail: bool = False,
 ) -> tuple[list[Candidate], list[str]]:
     """Return the compatible combinations, and notes on the requested ones that are skipped."""
-    if isinstance(models, str) or isinstance(methods, str):
-        raise OddbitsError("models and methods must be lists, not strings")
     models = _resolve_models(kind, models or [config.model])
     if not methods and config.method != "auto":
         methods = [config.method]
@@ -53,9 +62,7 @@ def build_candidates(
     _validate_options(config, models, [name for name, _ in specs.values()])
     candidates, notes = [], []
     for label, (method, options) in specs.items():
-        plans, errors = _build_plans(
-            kind, replace(config, method=method), models, options, has_detail
-        )
+        plans, errors = _build_plans(kind, replace(config, method=method), models, options)
         if label in requested and not plans:
             raise next(iter(errors.values()))
         if label in requested and errors:
@@ -76,7 +83,6 @@ def _build_plans(
     config: DetectorConfig,
     models: Sequence[Model],
     method_options: Mapping[str, Any],
-    has_detail: bool,
 ) -> tuple[list[FitPlan], dict[str, IncompatibleMethodError]]:
     """Plan one method with each model. A shared option applies wherever it is defined."""
     defaults = _get_default_options(config.method)
@@ -88,9 +94,7 @@ def _build_plans(
         options = {name: value for name, value in config.options.items() if name in known}
         options.update(method_options)
         try:
-            plans.append(
-                FitPlan.build(kind, replace(config, model=model, options=options), has_detail)
-            )
+            plans.append(FitPlan.build(kind, replace(config, model=model, options=options)))
         except IncompatibleMethodError as error:
             errors[model.name] = error
     return plans, errors

@@ -97,7 +97,7 @@ def command(
             executor=executor,
         )
         if map_directory:
-            chunks = write_maps(chunks, map_directory, is_calibrated=fitted.kind.has_detail)
+            chunks = write_maps(chunks, map_directory)
         for result in rule.apply(chunk.result for chunk in chunks):
             summary.add_result(result)
             if writer:

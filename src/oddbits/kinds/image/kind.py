@@ -19,13 +19,14 @@ from oddbits.core.kind import (
     Preview,
     TrainingSet,
 )
+from oddbits.core.model import Model
 from oddbits.core.options import ReadOptions
-from oddbits.core.progress import warn
+from oddbits.core.registry import import_submodules
 from oddbits.core.score import Evidence, compute_bits
 from oddbits.core.space import Array, Batch, Space
 from oddbits.io.files import list_files
 from oddbits.io.images.arrays import is_image_array_file
-from oddbits.io.images.colour import convert_channels, is_greyscale
+from oddbits.io.images.colour import convert_channels
 from oddbits.io.images.decoding import DecodeOptions
 from oddbits.io.images.lists import is_image_file
 from oddbits.io.images.opening import ImageMetadata
@@ -37,22 +38,16 @@ from oddbits.kinds.image.explanations import (
     compute_sharpness,
     describe_content,
     describe_metadata,
-    describe_photo,
+    fit_sharpness_range,
 )
 from oddbits.kinds.image.greyscale import encode_chroma
-from oddbits.kinds.image.normalization import PHOTO_BLOCK_SIZE, Normalizer
 from oddbits.kinds.image.training import (
-    MAX_TOTAL_PIXEL_COUNT,
     estimate_typical_metadata,
     sample_training_images,
-    select_detail_shape,
     select_shape,
 )
 from oddbits.kinds.image.value_range import fit_value_range
-from oddbits.numerics.blocks import map_blocks
-from oddbits.numerics.resampling import resize_map, resize_planes
 
-THUMBNAIL_SIZE = 64
 PARTITION_SIZE = 4_096
 COLOUR_REASON = "it has colour, where training images are greyscale"
 
@@ -72,13 +67,6 @@ class Images(Kind, tag="kind.image"):
     sharpness_range: Array
     value_range: tuple[float, float, float] | None = None
     """The `ValueRange` of training images of more than 8 bits."""
-    has_legacy_decoding: bool = False
-    """Whether it comes from format 1 or 2: see `DecodeOptions.is_legacy`. If it is greyscale, it
-    also scores colour images by their luma."""
-    detail_shape: tuple[int, int] | None = None
-    """For photos of one subject: the height and width of its batches. `shape` is then that of the
-    thumbnails, which are the input of the models of whole images."""
-    normalizer: Normalizer | None = None
 
     @classmethod
     def match_input(cls, data: Any) -> int:
@@ -94,73 +82,50 @@ class Images(Kind, tag="kind.image"):
         return 3 * isinstance(data, Image.Image)
 
     @classmethod
+    def select_variant(cls, data: Any, options: ReadOptions, models: Sequence[Model]) -> type[Kind]:
+        import_submodules("oddbits.kinds")
+        for kind in cls.__subclasses__():
+            if kind.variant and kind.name == cls.name and kind.accepts(data, options, models):
+                return kind
+        return cls
+
+    @classmethod
+    def accepts(cls, data: Any, options: ReadOptions, models: Sequence[Model]) -> bool:
+        """Return whether a variant should replace `Images` for `data` and the chosen `models`."""
+        return False
+
+    @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:
         source = open_source(data)
-        typical = estimate_typical_metadata(source)
-        value_range = fit_value_range(source)
-        if detail_shape := select_detail_shape(source, typical, value_range, options):
-            options = replace(options, size=None, max_image_size=THUMBNAIL_SIZE)
+        typical, value_range = estimate_typical_metadata(source), fit_value_range(source)
         shape = select_shape(typical, options)
-        decode_options = DecodeOptions(detail_shape or shape, value_range)
-        training_set = sample_training_images(source, decode_options, options)
+        training_set = sample_training_images(source, DecodeOptions(shape, value_range), options)
         batch = training_set.batch
-        kind = cls((*shape, batch.shape[3]), typical, np.zeros(2), value_range)
-        if detail_shape:
-            kind = replace(kind, detail_shape=detail_shape, normalizer=Normalizer.fit(batch))
-        sharpness = compute_sharpness(kind.prepare_batch(batch[:: len(batch) // 1_000 + 1]))
-        return replace(
-            kind, sharpness_range=np.quantile(sharpness, TYPICAL_QUANTILES)
-        ), training_set
+        return cls(batch.shape[1:], typical, fit_sharpness_range(batch), value_range), training_set
 
     @property
     def space(self) -> Space:
         return Space("image", self.shape)
 
     @property
-    def has_detail(self) -> bool:
-        return self.detail_shape is not None
-
-    def prepare_batch(self, batch: Batch, keep_detail: bool = False) -> Batch:
-        if self.normalizer is None or (batch.shape[1:] == tuple(self.shape) and not keep_detail):
-            return batch
-        batch = self.normalizer.apply(batch)
-        if keep_detail:
-            return batch
-
-        def resize_images(images: Batch) -> Batch:
-            method = Image.Resampling.BICUBIC
-            return np.array([resize_planes(image, self.shape, method) for image in images])
-
-        return map_blocks(resize_images, batch, PHOTO_BLOCK_SIZE)
-
-    def limit_sample_count(self, count: int) -> int:
-        if self.detail_shape is None:
-            return count
-        return min(count, MAX_TOTAL_PIXEL_COUNT // math.prod(self.detail_shape))
-
-    @property
     def decode_options(self) -> DecodeOptions:
         """The options that decode an image as the training images were decoded."""
         value_range = ValueRange(*self.value_range) if self.value_range else None
-        shape = self.detail_shape or self.shape[:2]
-        return DecodeOptions(shape, value_range, is_legacy=self.has_legacy_decoding)
+        return DecodeOptions(self.shape[:2], value_range)
 
     def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
-        channel_count = self.shape[2]
-        # A checkerboard of single pixels would vanish when a photo is reduced.
-        cell_side = max(self.detail_shape) // 32 + 1 if self.detail_shape else 1
-        should_warn = channel_count == 1 and self.has_legacy_decoding
         for chunk in read_chunks(open_source(data), self.decode_options):
-            if should_warn and not is_greyscale(chunk.batch):
-                should_warn = False
-                warn("This model scores colour images in greyscale; fit it again to flag colour.")
-            if channel_count == 1 and not (self.has_legacy_decoding or options.is_general):
-                batch, has_unseen_colour = encode_chroma(chunk.batch, cell_side)
+            if self.shape[2] == 1 and not options.is_general:
+                batch, has_unseen_color = self.encode_color(chunk.batch)
             else:
-                batch = convert_channels(chunk.batch, channel_count)
-                has_unseen_colour = np.zeros(len(batch), bool)
-            raw_values = np.column_stack([chunk.raw_values, has_unseen_colour])
+                batch = convert_channels(chunk.batch, self.shape[2])
+                has_unseen_color = np.zeros(len(batch), bool)
+            raw_values = np.column_stack([chunk.raw_values, has_unseen_color])
             yield replace(chunk, batch=batch, raw_values=raw_values)
+
+    def encode_color(self, batch: Batch) -> tuple[Batch, Array]:
+        """Reduce a batch to one channel. Also return the mask of the images that have color."""
+        return encode_chroma(batch)
 
     @property
     def drift_features(self) -> Sequence[DriftFeature]:
@@ -180,16 +145,13 @@ class Images(Kind, tag="kind.image"):
         return [source[start : start + PARTITION_SIZE] for start in starts]
 
     def describe(self) -> dict[str, str]:
-        (height, width), channel_count = self.detail_shape or self.shape[:2], self.shape[2]
+        (height, width), channel_count = self.decode_options.shape or self.shape[:2], self.shape[2]
         typical = ImageMetadata(*self.typical_metadata)
         description = f"{width}×{height} {'grey' if channel_count == 1 else 'colour'}"
         if (typical.height, typical.width) != (height, width):
             description += f", resized from about {typical.width:.0f}×{typical.height:.0f}"
         if self.value_range:
             description += f", values from {self.value_range[0]:g} to {self.value_range[1]:g}"
-        if self.normalizer:
-            alignment = "" if self.normalizer.template is None else " and position"
-            description += f"; scored in patches, with exposure{alignment} corrected"
         return {"images": description}
 
     def get_corruptions(self) -> Sequence[Corruption]:
@@ -202,39 +164,36 @@ class Images(Kind, tag="kind.image"):
         self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence
     ) -> list[str]:
         typical = ImageMetadata(*self.typical_metadata)
-        bits_range = np.quantile(compute_bits(baseline, self.reference), TYPICAL_QUANTILES).tolist()
-        sharpness_range = self.sharpness_range.tolist()
-        maps: Sequence[AnomalyMap | None] = [None] * len(rows)
-        if "anomaly_map" in evidence:
-            maps = self.align_maps(chunk, rows, evidence["anomaly_map"])
+        contents = self.describe_contents(chunk, rows, evidence, baseline)
         reasons = []
-        for row, bits, sharpness, (*metadata, has_unseen_colour), anomaly_map in zip(
-            rows,
-            compute_bits(evidence, self.reference).tolist(),
-            compute_sharpness(self.prepare_batch(chunk.batch[rows])).tolist(),
-            chunk.raw_values[rows].tolist(),
-            maps,
-            strict=True,
+        for content, (*metadata, has_unseen_color) in zip(
+            contents, chunk.raw_values[rows].tolist(), strict=True
         ):
-            content = describe_content(bits, bits_range, sharpness, sharpness_range)
-            if anomaly_map and self.normalizer:
-                content = describe_photo(chunk.batch[row], anomaly_map, self.normalizer, content)
             differences = describe_metadata(ImageMetadata(*metadata), typical)
             reasons.append(
-                "; ".join([COLOUR_REASON if has_unseen_colour else content, *differences])
+                "; ".join([COLOUR_REASON if has_unseen_color else content, *differences])
             )
         return reasons
 
+    def describe_contents(
+        self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence
+    ) -> list[str]:
+        """Return the part of each reason that concerns the pixels. See `explain`."""
+        bits_range = np.quantile(compute_bits(baseline, self.reference), TYPICAL_QUANTILES).tolist()
+        return [
+            describe_content(bits, bits_range, sharpness, self.sharpness_range.tolist())
+            for bits, sharpness in zip(
+                compute_bits(evidence, self.reference).tolist(),
+                compute_sharpness(self.prepare_batch(chunk.batch[rows])).tolist(),
+                strict=True,
+            )
+        ]
+
     def align_maps(self, chunk: Chunk, rows: Array, maps: Array) -> list[AnomalyMap]:
-        aligned = []
-        for row, values in zip(rows, maps, strict=True):
-            if self.normalizer:
-                image = chunk.batch[row]
-                shift = self.normalizer.estimate_correctable_shift(image) / image.shape[:2]
-                values = resize_map(values, values.shape, offsets=shift)
-            height, width = chunk.raw_values[row, :2]
-            aligned.append(AnomalyMap(values, (int(height), int(width))))
-        return aligned
+        shapes = chunk.raw_values[rows, :2].astype(int).tolist()
+        return [
+            AnomalyMap(values, tuple(shape)) for values, shape in zip(maps, shapes, strict=True)
+        ]
 
     def build_previews(self, chunk: Chunk, rows: Array, terms: Array | None) -> list[Preview]:
         bits = [None] * len(rows) if terms is None else -terms.mean(-1) / np.log(2)

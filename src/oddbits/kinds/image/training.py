@@ -1,8 +1,6 @@
 """Selection of the model's image size, and loading of the training images at that size."""
 
-import math
 from contextlib import suppress
-from itertools import islice
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -23,23 +21,14 @@ from oddbits.io.images.opening import (
 )
 from oddbits.io.images.sources import (
     ImageSource,
-    decode_images,
     iter_images,
     read_chunks,
-    resolve_options,
 )
-from oddbits.io.images.values import ImageError, ValueRange
+from oddbits.io.images.values import ImageError
 from oddbits.numerics.sampling import find_first_indices
 
 MIN_SIZE = 4
 MAX_SIZE = 256
-MIN_PHOTO_SIZE = 128
-DETAIL_SIDE = 640
-"""By default, a photo is reduced to at most the area of a square with this side."""
-MAX_DETAIL_SIZE = 2_048
-MAX_VARIATION = 0.06
-"""Photos of one product measure up to 0.03, and collections of scenes 0.08 or more."""
-MAX_PROBE_COUNT = 32
 MAX_HEADER_COUNT = 500
 MAX_IMAGE_COUNT = 60_000
 MAX_TOTAL_PIXEL_COUNT = 2**26
@@ -68,33 +57,6 @@ def select_shape(typical: ImageMetadata, options: ReadOptions) -> tuple[int, int
         validate_integer("the image size", options.size, MIN_SIZE, MAX_SIZE)
     longer_side = max(typical.height, typical.width)
     scale = (options.size or min(longer_side, options.max_image_size)) / longer_side
-    return max(round(typical.height * scale), MIN_SIZE), max(round(typical.width * scale), MIN_SIZE)
-
-
-def select_detail_shape(
-    source: ImageSource,
-    typical: ImageMetadata,
-    value_range: ValueRange | None,
-    options: ReadOptions,
-) -> tuple[int, int] | None:
-    """Return the working height and width of photos of one subject, or None for other images."""
-    longer_side = max(typical.height, typical.width)
-    if options.detail == "never":
-        return None
-    if options.size:
-        if options.detail == "auto" and options.size <= MAX_SIZE:
-            return None
-        scale = (
-            validate_integer("the image size", options.size, MIN_SIZE, MAX_DETAIL_SIZE)
-            / longer_side
-        )
-    elif options.detail == "always" or (
-        longer_side >= MIN_PHOTO_SIZE and _measure_variation(source, value_range) <= MAX_VARIATION
-    ):
-        area_scale = DETAIL_SIDE / math.sqrt(typical.height * typical.width)
-        scale = min(area_scale, MAX_DETAIL_SIZE / longer_side, 1)
-    else:
-        return None
     return max(round(typical.height * scale), MIN_SIZE), max(round(typical.width * scale), MIN_SIZE)
 
 
@@ -128,21 +90,6 @@ def sample_training_images(
         directories = [str(PurePosixPath(name).parent) for name in np.concatenate(ids)]
         groups = np.unique(directories, return_inverse=True)[1][groups]
     return TrainingSet(batch, groups, total_count)
-
-
-def _measure_variation(source: ImageSource, value_range: ValueRange | None) -> float:
-    """Return how much the colour histograms differ between images, regardless of exposure.
-
-    It is the median Wasserstein distance from the median histogram, relative to the brightness.
-    """
-    images = islice(iter_images(source), 0, None, len(source) // MAX_PROBE_COUNT + 1)
-    options = resolve_options(source, DecodeOptions((32, 32), value_range))
-    results = (decode_images([image], options)[0] for image in images)
-    pixels = [convert_channels(result[0], 3) for result in results if not isinstance(result, str)]
-    if not pixels:
-        return math.inf
-    quantiles = np.array([np.sort(item.reshape(-1, 3), 0) / (item.mean() + 1) for item in pixels])
-    return float(np.median(np.abs(quantiles - np.median(quantiles, 0)).mean((1, 2))))
 
 
 def _validate_grouping(source: ImageSource, options: ReadOptions) -> None:

@@ -19,7 +19,6 @@ from oddbits.core.space import Array, Batch, Form, Space
 from oddbits.core.stored import learned
 from oddbits.models.pretrained.density import EmbeddingDensity, VonMisesFisherMixture
 from oddbits.models.pretrained.image_encoder import ImageEncoder
-from oddbits.models.pretrained.patch_model import PretrainedPatches
 from oddbits.models.pretrained.text_encoder import TextEncoder
 from oddbits.nn.hub import WeightsReference, wrap_load_errors
 
@@ -74,9 +73,6 @@ class Pretrained(Model, tag="model.pretrained"):
 
     def get_max_holdout_count(self, form: Form) -> int:
         return MAX_HOLDOUT_COUNTS[form]
-
-    def get_detail_model(self) -> Model | None:
-        return None if self.side else PretrainedPatches(encoder=self.encoder)
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         name = DEFAULT_ENCODERS[space.form] if self.encoder == "auto" else self.encoder

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from oddbits.core.space import Array
-from oddbits.models.patches.base import PatchModel
-from oddbits.models.patches.memory import MemoryConfig
+from oddbits.kinds.photo.base import PatchModel
+from oddbits.kinds.photo.memory import MemoryConfig
 from oddbits.numerics.resampling import resize_planes
 
 COARSEST_SIDE = 64

@@ -13,7 +13,7 @@ from oddbits.core.progress import report_progress
 from oddbits.core.score import concatenate_evidence
 from oddbits.core.space import Array, Batch, Form, Space
 from oddbits.core.stored import learned
-from oddbits.models.patches.memory import MemoryBuilder, MemoryConfig, PatchMemory
+from oddbits.kinds.photo.memory import MemoryBuilder, MemoryConfig, PatchMemory
 from oddbits.numerics.resampling import fade_margins, resize_map
 
 MAP_STRIDE = 4
@@ -31,7 +31,7 @@ class PatchModel(Model):
     """
 
     forms = ("image",)
-    reads_detail = True
+    can_exclude_samples = True
     memory_config: ClassVar[MemoryConfig]
     caches_descriptors: ClassVar[bool] = False
     """Whether descriptors are too slow to compute more than once for each training image."""

@@ -1,6 +1,6 @@
 """The form that the `pretrained` model takes for photos."""
 
-__lazy_modules__ = ["oddbits.models.pretrained.network"]
+__lazy_modules__ = ["oddbits.kinds.photo.pretrained.network"]
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,9 +9,9 @@ from typing import Self
 from oddbits.core.model import Training, cache_per_device
 from oddbits.core.space import Array, Batch
 from oddbits.core.stored import learned
-from oddbits.models.patches.base import PatchModel
-from oddbits.models.patches.memory import MemoryConfig
-from oddbits.models.pretrained.network import PatchEncoder
+from oddbits.kinds.photo.base import PatchModel
+from oddbits.kinds.photo.memory import MemoryConfig
+from oddbits.kinds.photo.pretrained.network import PatchEncoder
 from oddbits.nn.hub import WeightsReference, wrap_load_errors
 
 DEFAULT_ENCODER = "facebook/dinov2-small"

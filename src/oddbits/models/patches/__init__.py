@@ -1,5 +1,0 @@
-"""The patch model that needs no download."""
-
-from oddbits.models.patches.gradients import GradientPatches
-
-__all__ = ["GradientPatches"]
