@@ -11,7 +11,7 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.model import Training
 from oddbits.core.space import Space
 from oddbits.kinds.dna.codon import Codon
-from oddbits.kinds.sequence.corruptions import substitute_bases
+from oddbits.kinds.dna.corruptions import substitute_bases
 from oddbits.models.context import Context
 from oddbits.models.repeats import Repeats
 from oddbits.models.topics import Topics

@@ -28,7 +28,7 @@ SAMPLE_SIZE = 1 << 20
 """The number of bytes from which the encoding is detected."""
 INVALID_BYTES_MESSAGE = "holds bytes that cannot be decoded; name the encoding with --encoding"
 INVISIBLE_PATTERN = re.compile("\ufeff|\x1b\\[[0-9;]{0,40}[mK]")
-"""Byte-order marks of concatenated files, and ANSI colour codes."""
+"""Byte-order marks of concatenated files, and ANSI color codes."""
 
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from oddbits.kinds.log.kind import Log
 from oddbits.kinds.log.masking import MaskRules, find_variables, mask_lines
+from oddbits.store.legacy.logs import Format2Log
 
 CALENDAR = (
     "Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
@@ -110,7 +111,7 @@ def test_every_short_word_is_a_keyword_only_if_the_pattern_says_so():
 @pytest.mark.parametrize("mask_version", [1, 2])
 def test_template_indices_map_to_the_same_characters_of_the_line(mask_version):
     lines = [f"{line} é 5 ms end" for line in generate_lines(300) if line.isprintable()]
-    kind = Log(mask_version=mask_version)
+    kind = Log() if mask_version == 2 else Format2Log(mask_version=1)
     templates = kind.decode(kind.encode_lines(lines))
     indices = np.array([[0, len(template) - 7, len(template) - 3] for template in templates])
     expected = [[0, len(line) - 10, len(line) - 3] for line in lines]

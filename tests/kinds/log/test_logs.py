@@ -88,7 +88,7 @@ def test_an_unusual_number_is_flagged_and_named(template, get_values, inlier, ou
     "template",
     ["user {} got status={} in {} ms", "GET /users/{} {} {}ms", "{} replied {} after {}ms"],
 )
-def test_numbers_are_modelled_in_templates_that_never_repeat(template):
+def test_numbers_are_modeled_in_templates_that_never_repeat(template):
     lines = generate_log(template, lambda rng, _: [draw_name(rng), 200, rng.integers(10, 99)])
     values = [(200, 50), (500, 50), (200, 90_000)]
     messages = [template.format("mongo", *pair) for pair in values]

@@ -68,8 +68,8 @@ def test_entry_points_and_unicode_forms_agree(text_detector):
     lines = ["set the café alarm", "明天下雨吗"]
     expected = text_detector.assess(lines).score
     spaced = [normalize("NFD", line).replace(" ", "\xa0 ") + "\n" for line in lines]
-    coloured = [f"\x1b[1;32m{line}\x1b[0m\0" for line in lines]
-    for data in (spaced, coloured, tuple(lines), np.array(lines), pd.Series(lines), iter(lines)):
+    colored = [f"\x1b[1;32m{line}\x1b[0m\0" for line in lines]
+    for data in (spaced, colored, tuple(lines), np.array(lines), pd.Series(lines), iter(lines)):
         np.testing.assert_array_equal(text_detector.assess(data).score, expected)
 
 

@@ -25,9 +25,9 @@ from oddbits.io.sequences.fastx import (
     parse_records,
 )
 from oddbits.io.sequences.sources import AsciiSlices, TextChunk, read_head, read_text_chunks
+from oddbits.kinds.dna.corruptions import READ_CORRUPTIONS, substitute_bases
 from oddbits.kinds.dna.strands import encode_strands
 from oddbits.kinds.sequence.base import FragmentChunk, SequenceKind, select_preview_slice
-from oddbits.kinds.sequence.corruptions import READ_CORRUPTIONS, substitute_bases
 from oddbits.kinds.sequence.duplicates import group_duplicates
 from oddbits.numerics import bases
 from oddbits.numerics.bases import reverse_complement

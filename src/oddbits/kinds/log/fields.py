@@ -8,6 +8,7 @@ from itertools import compress, count
 from typing import Any
 
 from oddbits.io.text import INVISIBLE_PATTERN
+from oddbits.kinds.log.levels import NUMERIC_LEVELS, RANKS
 
 type Fields = dict[str, str]
 """Values as text. The keys of nested objects are joined with dots."""
@@ -28,17 +29,6 @@ MESSAGE_KEYS = (
     *("message", "msg", "@m", "@mt", "@message", "log", "fields.message", "short_message"),
     *("textpayload", "event", "content", "body", "text"),
 )
-LEVEL_PATTERN = re.compile(
-    r"trace|verbose|debug|info(rmation(al)?)?|notice|warn(ing)?|err(or)?|severe|failure"
-    r"|crit(ical)?|alert|fatal|panic|emerg(ency)?",
-    re.IGNORECASE,
-)
-NUMERIC_LEVELS = {
-    **{"0": "EMERG", "1": "ALERT", "2": "CRIT", "3": "ERROR", "4": "WARN", "5": "NOTICE"},
-    **{"6": "INFO", "7": "DEBUG"},
-    **{"10": "TRACE", "20": "DEBUG", "30": "INFO", "40": "WARN", "50": "ERROR", "60": "FATAL"},
-}
-"""The levels of syslog, and those of Pino and Bunyan."""
 
 _PAIR = r'([\w@.$/-]++)=("(?:[^"\\]++|\\.)*+"|[^\s"]*+)'
 LOGFMT_PAIR_PATTERN = re.compile(_PAIR)
@@ -109,7 +99,7 @@ def _is_log_record(fields: Fields) -> bool:
     level, message_key = fields.get(level_key, ""), message_key.lower()
     if not message_key or (message_key in ("content", "body", "text") and not time_key):
         return False
-    if LEVEL_PATTERN.fullmatch(level):
+    if level.upper() in RANKS:
         return True
     has_log_keys = logger_key or level in NUMERIC_LEVELS or time_key.startswith("@")
     is_log_message = message_key in ("msg", "log", "@m", "@mt")

@@ -20,6 +20,7 @@ from oddbits.core.space import Array, Batch
 from oddbits.io.sequences.sources import TextChunk, is_table, read_head
 from oddbits.kinds.log import records
 from oddbits.kinds.log.fields import find_structured_records, format_record, is_structured_log
+from oddbits.kinds.log.levels import LEVEL_REGEX
 from oddbits.kinds.log.masking import (
     MAX_VARIABLE_COUNT,
     VARIABLE_SEPARATOR,
@@ -29,7 +30,7 @@ from oddbits.kinds.log.masking import (
 )
 from oddbits.kinds.log.timestamps import parse_timestamp, to_datetimes
 from oddbits.kinds.sequence.duplicates import MAX_DUPLICATE_COUNT, group_equal_keys
-from oddbits.kinds.text.kind import Text, escape_text
+from oddbits.kinds.sequence.lines import LineKind, escape_text
 from oddbits.numerics.ragged import to_object_array
 
 MIN_REPLICATED_COUNT = 8
@@ -37,9 +38,7 @@ MAX_EVENT_KEY_LENGTH = 300
 FILE_NAME_PATTERN = re.compile(
     r"(\.log|^(syslog|messages|dmesg)|_log)([.-]\d+)?(\.(gz|bz2|xz|zst))?$"
 )
-HEADER_PATTERN = re.compile(
-    r"\d\d:\d\d:\d\d|^\d{6} \d{6}|^\[ *\d+\.\d+\]|\b(DEBUG|INFO|NOTICE|WARN(ING)?|ERROR)\b"
-)
+HEADER_PATTERN = re.compile(rf"\d\d:\d\d:\d\d|^\d{{6}} \d{{6}}|^\[ *\d+\.\d+\]|\b{LEVEL_REGEX}\b")
 TIMESTAMP_PATTERN = re.compile(
     r"""(?=.{,40}$) (?: [^.]* \d:\d\d .*                    # a time of day
       | \d{1,4} ([-/.]) \d\d? \1 \d{1,4} (?:[-T_].*)?       # a date
@@ -63,10 +62,8 @@ class LogLine(bytes):
 
 
 @dataclass(eq=False)
-class Log(Text, tag="kind.log"):
+class Log(LineKind, tag="kind.log"):
     r"""A line is encoded as its template, in which every time, address and number is `MASK`.
-
-    With `mask_version` 1, host names and HTTP statuses are part of the template.
 
     >>> Log().encode_lines(["Dec 10 09:13:48 gate sshd[2452]: Failed from 10.2.3.4 port 6055"])[0]
     b'0 0 0 gate sshd[0]: Failed from 0 port 0\n'
@@ -75,10 +72,8 @@ class Log(Text, tag="kind.log"):
     name = "log"
     span_penalty = 0.5
 
-    continuation: records.Continuation | None = "trace"
-    """Which lines of a file continue the previous record. With None, each line is a sample."""
-    parses_fields: bool = True
-    """Whether a record in JSON or logfmt is converted to its canonical form."""
+    continuation: records.Continuation = "trace"
+    """Which lines of a file continue the previous record."""
     ignored_fields: list[str] = field(default_factory=list)
 
     @classmethod
@@ -133,7 +128,7 @@ class Log(Text, tag="kind.log"):
         return [(sample, getattr(sample, "joined_variables", "")) for sample in batch]
 
     def read_texts(self, data: Any, options: ReadOptions, is_training: bool) -> Iterator[TextChunk]:
-        if options.mate or not self.continuation:
+        if options.mate:
             return super().read_texts(data, options, is_training)
         return records.read_records(data, options, self.continuation)
 
@@ -146,23 +141,19 @@ class Log(Text, tag="kind.log"):
 
     def encode_texts(self, chunk: TextChunk) -> tuple[Batch, Array]:
         texts = list(chunk.texts)
-        for index in find_structured_records(texts) if self.parses_fields else ():
+        for index in find_structured_records(texts):
             texts[index] = format_record(texts[index], self.ignored_fields)
         return super().encode_texts(replace(chunk, texts=texts))
 
     def _split_records(self, lines: Iterator[str]) -> Iterator[Iterable[str]]:
-        if not self.continuation:
-            return super()._split_records(lines)
         return records.split_raw_records(lines, self.continuation)
 
     def _partition_file(self, path: Path) -> Sequence[Any]:
-        if not self.continuation:
-            return super()._partition_file(path)
         return list(records.partition_log(path, self.continuation))
 
     @property
     def _mask_rules(self) -> MaskRules:
-        return MaskRules(masks_hosts=self.mask_version > 1, masks_statuses=self.mask_version > 1)
+        return MaskRules(masks_hosts=True, masks_statuses=True)
 
     def encode_lines(self, lines: Sequence[str]) -> Batch:
         templates, variables = mask_lines(lines, self._mask_rules, MAX_VARIABLE_COUNT)

@@ -27,6 +27,7 @@ from oddbits.io.sequences.sources import (
     reject_long_texts,
 )
 from oddbits.io.sequences.streams import read_blocks, split_lines
+from oddbits.kinds.log.levels import LEVEL_REGEX
 from oddbits.numerics.ragged import find_indices
 
 type Continuation = Literal["trace", "any"]
@@ -37,12 +38,11 @@ MAX_RECORD_LENGTH = 1 << 20
 """A record takes no further lines once it has this many lines or characters."""
 IDLE_TIMEOUT_SECONDS = 0.2
 """The last record of standard input ends if no line follows within this time."""
-_LEVEL = r"(?: TRACE | DEBUG | INFO | NOTICE | WARN(?:ING)? | ERROR | FATAL | CRITICAL ) \b"
 HEADER_PATTERN = re.compile(
     rf"""(?![\ \t] | Caused\ by: | [a-zA-Z][\w$.]*? (?:Exception|Error):) (?:
           \{{" | \d{{6}}\ \d{{6}} | \W{{0,2}} 1\d{{9}} | \[\ *\d+\.\d+\]
-        | .{{0,80}}? \d:\d\d:\d\d | [\w@.]++=\S*+\ [\w@.]++= | .{{0,40}}? \b {_LEVEL}
-      ) | \ + \[? (?: {_LEVEL} | (?=\d) .{{0,30}}? \d:\d\d:\d\d )  # A right-aligned header.
+        | .{{0,80}}? \d:\d\d:\d\d | [\w@.]++=\S*+\ [\w@.]++= | .{{0,40}}? \b {LEVEL_REGEX}\b
+      ) | \ + \[? (?: {LEVEL_REGEX}\b | (?=\d) .{{0,30}}? \d:\d\d:\d\d )  # A right-aligned header.
     """,
     re.VERBOSE,
 )

@@ -10,20 +10,13 @@ import numpy as np
 from oddbits.core.model import Likelihood, Model, Training
 from oddbits.core.space import Array, Batch, Form, Space
 from oddbits.core.stored import learned
+from oddbits.kinds.log.levels import LEVEL_REGEX, LEVELS, RANKS
 from oddbits.numerics.ragged import find_distinct
 
-LEVELS = (
-    "TRACE|VERBOSE|DEBUG|INFO|INFORMATION|NOTICE",
-    "WARN|WARNING",
-    "ERR|ERROR|SEVERE|FAILURE",
-    "CRIT|CRITICAL|ALERT|FATAL|PANIC|EMERG|EMERGENCY",
-)
-_NAME = f"(?:{'|'.join(LEVELS)})"
 LEVEL_PATTERN = re.compile(
-    rf"\b{_NAME}\b|(?i:(?:(?<=[\[<:])|(?<=level=)){_NAME}(?=[\]> ]))".encode()
+    rf"\b{LEVEL_REGEX}\b|(?i:(?:(?<=[\[<:])|(?<=level=)){LEVEL_REGEX}(?=[\]> ]))".encode()
 )
 """A level in upper case, or in any case if it is in brackets or follows `level=`."""
-RANKS = {name.encode(): rank for rank, names in enumerate(LEVELS) for name in names.split("|")}
 HEADER_LENGTH = 100
 MIN_TAIL_FRACTION = 0.001
 """Added to each fraction, so that the surprisal of an unseen level does not grow with the data."""
@@ -65,4 +58,4 @@ def _find_ranks(batch: Batch) -> Array:
 
 def _find_rank(template: bytes) -> int:
     match = LEVEL_PATTERN.search(template, 0, HEADER_LENGTH)
-    return RANKS[match[0].upper()] if match else 0
+    return RANKS[match[0].upper().decode()] if match else 0

@@ -222,7 +222,7 @@ class SequenceKind(Kind):
 
 
 def select_preview_slice(length: int, terms: Array | None) -> slice:
-    """Return at most `MAX_PREVIEW_LENGTH` positions, centred on the least likely symbol."""
+    """Return at most `MAX_PREVIEW_LENGTH` positions, centered on the least likely symbol."""
     center = 0 if terms is None else int(terms.argmin())
     start = max(0, min(center - MAX_PREVIEW_LENGTH // 2, length - MAX_PREVIEW_LENGTH))
     return slice(start, start + MAX_PREVIEW_LENGTH)

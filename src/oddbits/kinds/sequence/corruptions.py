@@ -1,4 +1,4 @@
-"""Corruptions and mutations of reads and lines."""
+"""Corruptions and mutations of lines."""
 
 import string
 from collections import Counter
@@ -11,19 +11,11 @@ from numpy.random import Generator
 
 from oddbits.core.kind import Corruption
 from oddbits.core.space import Batch
-from oddbits.numerics.ragged import get_offsets, pack, to_object_array, unpack
+from oddbits.numerics.ragged import get_offsets, to_object_array, unpack
 
 type Transform[T] = Callable[[T, Generator], T]
 
 BASE64_ALPHABET = np.frombuffer((string.ascii_letters + string.digits + "+/").encode(), np.uint8)
-
-
-def substitute_bases(batch: Batch, rng: Generator, rate: float) -> Batch:
-    """Replace each base with one of the other three, with probability `rate`."""
-    symbols, offsets = pack(batch)
-    is_replaced = (rng.random(len(symbols)) < rate) & (symbols < 4)
-    replacements = (symbols + rng.integers(1, 4, len(symbols), np.uint8)) % 4
-    return unpack(np.where(is_replaced, replacements, symbols).tobytes(), offsets)
 
 
 def substitute_words(batch: Batch, rng: Generator, rate: float) -> Batch:
@@ -61,30 +53,10 @@ def encode_line(line: str) -> bytes:
     return f"{line}\n".encode()
 
 
-def _map_reads(transform: Transform[bytes]) -> Transform[Batch]:
-    return lambda batch, rng: to_object_array(transform(read, rng) for read in batch)
-
-
 def _map_lines(transform: Transform[str]) -> Transform[Batch]:
     return lambda batch, rng: to_object_array(
         encode_line(transform(decode_line(sample) or " ", rng)) for sample in batch
     )
-
-
-def _add_poly_a_tail(read: bytes, rng: Generator) -> bytes:
-    return read[: len(read) // 2].ljust(len(read), b"\0")
-
-
-def _repeat_prefix(read: bytes, rng: Generator) -> bytes:
-    return (read[: rng.integers(2, 13)] * len(read))[: len(read)]
-
-
-def _randomize_bases(read: bytes, rng: Generator) -> bytes:
-    return rng.integers(0, 4, len(read), np.uint8).tobytes()
-
-
-def _shuffle_bases(read: bytes, rng: Generator) -> bytes:
-    return rng.permutation(np.frombuffer(read, np.uint8)).tobytes()
 
 
 def _repeat_character(line: str, rng: Generator) -> str:
@@ -113,14 +85,6 @@ def _splice_lines(batch: Batch, rng: Generator) -> Batch:
     return to_object_array(encode_line(" ".join(words)) for words in spliced)
 
 
-READ_CORRUPTIONS = (
-    Corruption("poly-A tail", "simpler", _map_reads(_add_poly_a_tail)),
-    Corruption("short repeat", "simpler", _map_reads(_repeat_prefix)),
-    Corruption("20% substitutions", "more complex", partial(substitute_bases, rate=0.2)),
-    Corruption("random bases", "more complex", _map_reads(_randomize_bases)),
-    Corruption("shuffled bases", "rearranged", _map_reads(_shuffle_bases)),
-    Corruption("read backwards", "rearranged", _map_reads(lambda read, _: read[::-1])),
-)
 LINE_CORRUPTIONS = (
     Corruption("one letter repeated", "simpler", _map_lines(_repeat_character)),
     Corruption("one word repeated", "simpler", _map_lines(_repeat_word)),

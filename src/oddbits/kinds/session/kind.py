@@ -30,7 +30,12 @@ from oddbits.kinds.session.explanations import describe_violation
 from oddbits.kinds.session.records import SessionReader
 from oddbits.kinds.session.templates import TemplateMatcher, format_template
 from oddbits.kinds.session.timeouts import Timeouts
-from oddbits.kinds.session.tracker import MAX_SESSION_LENGTH, Clock, OpenSession, SessionTracker
+from oddbits.kinds.session.tracker import (
+    MAX_SESSION_LENGTH,
+    LogPosition,
+    OpenSession,
+    SessionTracker,
+)
 from oddbits.kinds.session.training import read_training_sessions
 from oddbits.numerics.ragged import to_object_array
 
@@ -126,11 +131,11 @@ class Session(Kind, tag="kind.session"):
             chunks = batched(tracker.close_all(), CHUNK_SIZE, strict=False)
             yield from map(self._encode_sessions, chunks)
 
-    def _compute_live_timeout(self) -> Clock:
+    def _compute_live_timeout(self) -> LogPosition:
         record_count, seconds = (
             LIVE_TIMEOUT_FACTOR * x for x in self.end_timeouts.compute_maximum()
         )
-        return Clock(max(record_count, MIN_LIVE_TIMEOUT_RECORD_COUNT), seconds)
+        return LogPosition(max(record_count, MIN_LIVE_TIMEOUT_RECORD_COUNT), seconds)
 
     def _encode_sessions(self, sessions: Sequence[OpenSession]) -> Chunk:
         samples, is_incomplete = [], []

@@ -10,8 +10,8 @@ from typing import Any
 
 from oddbits.io.text import INVISIBLE_PATTERN
 from oddbits.kinds.log.masking import MASK, MaskRules, mask_lines
+from oddbits.kinds.sequence.lines import escape_text
 from oddbits.kinds.session.encoding import FIRST_EVENT, UNKNOWN_EVENT
-from oddbits.kinds.text.kind import escape_text
 
 WILDCARD = "*"
 MAX_TEMPLATE_COUNT = 500

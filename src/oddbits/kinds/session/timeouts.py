@@ -10,7 +10,7 @@ import numpy as np
 
 from oddbits.core.space import Array
 from oddbits.core.stored import Stored
-from oddbits.kinds.session.tracker import Clock
+from oddbits.kinds.session.tracker import LogPosition
 
 MAX_OCCURRENCE_COUNT = 8
 MIN_STATE_COUNT = 5
@@ -28,7 +28,7 @@ class Timeouts(Stored, tag="session-timeouts"):
     """
 
     table: Array
-    """V × (`MAX_OCCURRENCE_COUNT` + 1) × 2 values of `Clock`. NaN where sessions end."""
+    """V × (`MAX_OCCURRENCE_COUNT` + 1) × 2 values of `LogPosition`. NaN where sessions end."""
 
     @classmethod
     def fit(cls, sessions: Iterable[tuple[Sequence[int], Array]], symbol_count: int) -> Self:
@@ -57,13 +57,13 @@ class Timeouts(Stored, tag="session-timeouts"):
             table[event, occurrence or slice(None)] = timeout
         return cls(table)
 
-    def is_cut(self, events: list[int], last_index: int, margin: Clock) -> bool:
+    def is_cut(self, events: list[int], last_index: int, margin: LogPosition) -> bool:
         """Return whether another event may lie beyond `margin` from `events[last_index]`."""
         event = events[last_index]
         record_count, seconds = self.table[event, min(events.count(event), MAX_OCCURRENCE_COUNT)]
         return bool(margin.record_count <= record_count or margin.seconds <= seconds)
 
-    def compute_maximum(self) -> Clock:
+    def compute_maximum(self) -> LogPosition:
         """Return the longest timeout on each clock, with NaN seconds if times are not used."""
         record_count, seconds = np.fmax.reduce(self.table.reshape(-1, 2)).tolist()
-        return Clock(0 if math.isnan(record_count) else record_count, seconds)
+        return LogPosition(0 if math.isnan(record_count) else record_count, seconds)

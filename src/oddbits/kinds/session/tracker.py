@@ -14,17 +14,17 @@ MAX_SESSION_LENGTH = 10_000
 """A session's later events are dropped, and it counts as cut off."""
 
 
-class Clock(NamedTuple):
+class LogPosition(NamedTuple):
     """A position in a log, or the distance between two."""
 
     record_count: float
     seconds: float
 
-    def subtract(self, other: Clock) -> Clock:
-        return Clock(self.record_count - other.record_count, self.seconds - other.seconds)
+    def subtract(self, other: LogPosition) -> LogPosition:
+        return LogPosition(self.record_count - other.record_count, self.seconds - other.seconds)
 
 
-ZERO_DISTANCE = Clock(0, 0)
+ZERO_DISTANCE = LogPosition(0, 0)
 
 type SessionState = list[Any]
 """The JSON values of an `OpenSession`. They are never mutated, so states can share them."""
@@ -33,11 +33,11 @@ type SessionState = list[Any]
 @dataclass(slots=True)
 class OpenSession:
     id: str
-    start: Clock
-    end: Clock
-    start_margin: Clock
+    start: LogPosition
+    end: LogPosition
+    start_margin: LogPosition
     """The distance from the start of the input, or from the last eviction, to `start`."""
-    end_margin: Clock = ZERO_DISTANCE
+    end_margin: LogPosition = ZERO_DISTANCE
     """The distance from `end` to the position at which the session was closed."""
     events: list[int] = field(default_factory=list)
     unknown_line: str = ""
@@ -46,12 +46,12 @@ class OpenSession:
     @classmethod
     def from_state(cls, id_: str, state: SessionState) -> OpenSession:
         *clocks, events, unknown_line = state
-        start, end, start_margin = map(_load_clock, clocks)
+        start, end, start_margin = map(_load_position, clocks)
         return cls(id_, start, end, start_margin, events=list(events), unknown_line=unknown_line)
 
     def to_state(self) -> SessionState:
         clocks = self.start, self.end, self.start_margin
-        return [*map(_dump_clock, clocks), list(self.events), self.unknown_line]
+        return [*map(_dump_position, clocks), list(self.events), self.unknown_line]
 
 
 class SessionTracker:
@@ -60,10 +60,10 @@ class SessionTracker:
     def __init__(self, state: dict[str, Any] | None = None) -> None:
         """Resume from the value of `to_state`, if `state` is not empty."""
         self.sessions: OrderedDict[str, OpenSession | SessionState] = OrderedDict()
-        self.origin = self.now = Clock(0, math.nan)
+        self.origin = self.now = LogPosition(0, math.nan)
         self.event_count, self.has_evicted = 0, False
         if state:
-            self.origin, self.now = map(_load_clock, state["clocks"])
+            self.origin, self.now = map(_load_position, state["clocks"])
             self.sessions.update(zip(state["ids"], state["sessions"], strict=True))
             self.event_count = state["event_count"]
 
@@ -71,24 +71,24 @@ class SessionTracker:
         """Return the open sessions as JSON values. Only those that were accessed are converted."""
         sessions = self.sessions.values()
         return {
-            "clocks": [_dump_clock(self.origin), _dump_clock(self.now)],
+            "clocks": [_dump_position(self.origin), _dump_position(self.now)],
             "ids": list(self.sessions),
             "sessions": [s.to_state() if isinstance(s, OpenSession) else s for s in sessions],
             "event_count": self.event_count,
         }
 
-    def advance_clock(self, time: float) -> Clock:
+    def advance_clock(self, time: float) -> LogPosition:
         """Count the next record. Return its position, with the latest time if it has none."""
         latest = self.now.seconds
         if math.isnan(latest):
             self.origin = self.origin._replace(seconds=time)
-        self.now = Clock(self.now.record_count + 1, latest if latest >= time else time)
+        self.now = LogPosition(self.now.record_count + 1, latest if latest >= time else time)
         if math.isnan(time):
             self.now = self.now._replace(seconds=latest)
             return self.now
-        return Clock(self.now.record_count, time)
+        return LogPosition(self.now.record_count, time)
 
-    def add_event(self, id_: str, event: int, position: Clock) -> OpenSession:
+    def add_event(self, id_: str, event: int, position: LogPosition) -> OpenSession:
         """Append an event to its session, which is opened if necessary."""
         if id_ in self.sessions:
             session = self._load_session(id_)
@@ -102,7 +102,7 @@ class SessionTracker:
             self.event_count += 1
         return session
 
-    def close_expired(self, timeout: Clock | None = None) -> Iterator[OpenSession]:
+    def close_expired(self, timeout: LogPosition | None = None) -> Iterator[OpenSession]:
         """Close the sessions that exceed a memory limit, or `timeout` on both clocks."""
         while self.sessions:
             if timeout:
@@ -144,9 +144,9 @@ class SessionTracker:
         return session
 
 
-def _dump_clock(clock: Clock) -> list[float | None]:
+def _dump_position(clock: LogPosition) -> list[float | None]:
     return [None if math.isnan(value) else value for value in clock]
 
 
-def _load_clock(values: list[float | None]) -> Clock:
-    return Clock(*(math.nan if value is None else value for value in values))
+def _load_position(values: list[float | None]) -> LogPosition:
+    return LogPosition(*(math.nan if value is None else value for value in values))

@@ -12,7 +12,12 @@ from oddbits.kinds.session.encoding import FIRST_EVENT
 from oddbits.kinds.session.records import SessionRecord
 from oddbits.kinds.session.templates import TemplateMatcher, mine_templates
 from oddbits.kinds.session.timeouts import Timeouts
-from oddbits.kinds.session.tracker import MAX_SESSION_LENGTH, Clock, OpenSession, SessionTracker
+from oddbits.kinds.session.tracker import (
+    MAX_SESSION_LENGTH,
+    LogPosition,
+    OpenSession,
+    SessionTracker,
+)
 
 MAX_SESSION_COUNT = 50_000
 MAX_RECORD_COUNT = 2_000_000
@@ -34,7 +39,7 @@ def read_training_sessions(records: Iterable[SessionRecord]) -> TrainingSessions
     """Assemble the sessions, then replace their masked lines with event symbols."""
     tracker, closed = SessionTracker(), list[OpenSession]()
     line_indices: dict[str, int] = {}
-    positions: dict[int, list[Clock]] = defaultdict(list)
+    positions: dict[int, list[LogPosition]] = defaultdict(list)
     for count, (ids, line, time) in enumerate(records, 1):
         position = tracker.advance_clock(time)
         for id_ in ids:

@@ -19,7 +19,7 @@ from oddbits.kinds.log.numbers.ranges import FieldRange
 from oddbits.numerics.ragged import find_distinct, get_lengths
 
 type Fields = list[tuple[int, list[FieldRange]]]
-"""The index of each modelled variable of a template with its ranges, most specific first."""
+"""The index of each modeled variable of a template with its ranges, most specific first."""
 
 MIN_VALUE_COUNT = 8
 MAX_CACHED_COUNT = 4_096
@@ -31,7 +31,7 @@ class Numbers(Model, tag="model.numbers"):
     """The range of each number in a log template, except for identifiers, counters and times.
 
     A field is one variable of one template. For a rare template, the fields with the same
-    neighbouring words are pooled. It reads the `variables` of each sample, which the log kind sets.
+    neighboring words are pooled. It reads the `variables` of each sample, which the log kind sets.
 
     - `surprisal` (N): the estimated −log probability of the line's most extreme number, in nats.
       It is 0 if every number is in its range.
@@ -113,4 +113,4 @@ class Numbers(Model, tag="model.numbers"):
             (index, [self.ranges[key] for key in keys if key in self.ranges])
             for index, keys in compute_field_keys(template, count)
         )
-        return [(index, ranges) for index, ranges in fields if ranges and ranges[0].is_modelled]
+        return [(index, ranges) for index, ranges in fields if ranges and ranges[0].is_modeled]

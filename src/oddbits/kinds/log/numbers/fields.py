@@ -7,6 +7,8 @@ from functools import lru_cache
 from hashlib import blake2b
 from itertools import islice
 
+from oddbits.kinds.log.levels import LEVEL_REGEX
+
 CONTEXT_LENGTH = 40
 UNIT_FACTORS = {"": 1.0, "ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0} | {
     **{"m": 60.0, "min": 60.0, "h": 3600.0, "b": 1.0, "k": 1e3},
@@ -27,13 +29,11 @@ IDENTIFIER_PREFIX_PATTERN = re.compile(
     ) ["']? \ ?[:=]?\ ? ["'(\[]? ) \Z""",
     re.VERBOSE | re.IGNORECASE,
 )
-"""The text before a number that is part of a name or a path, or is labelled as an identifier."""
+"""The text before a number that is part of a name or a path, or is labeled as an identifier."""
 WORD_BEFORE_PATTERN = re.compile(rb"(?s).*\b([^\W\d]{4}.*)")
 """The text from the last word of at least four letters, since a shorter one says too little."""
 WORD_AFTER_PATTERN = re.compile(rb"[\W\d]*+[^\W\d]*")
-HEADER_PATTERN = re.compile(
-    rb"(?:[\W\d]|TRACE|DEBUG|INFO|NOTICE|WARN(?:ING)?|ERROR|FATAL)*+", re.IGNORECASE
-)
+HEADER_PATTERN = re.compile(rf"(?:[\W\d]|{LEVEL_REGEX})*+".encode(), re.IGNORECASE)
 TIME_PATTERN = re.compile(r"[^\W\d]{2}|\d+:\d\d")
 """The start of a variable that is the name of a month or a day, or a time of day."""
 

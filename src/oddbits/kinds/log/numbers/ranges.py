@@ -41,7 +41,7 @@ class FieldRange(Stored, tag="field-range"):
     """−log of the estimated probability of an atypical value, or 0 if the field is ignored."""
 
     @property
-    def is_modelled(self) -> bool:
+    def is_modeled(self) -> bool:
         return self.base_surprisal > 0
 
     @classmethod
@@ -78,7 +78,7 @@ class FieldRange(Stored, tag="field-range"):
     def compute_surprisal(self, value: float) -> float:
         """Return the surprisal of `value` in nats, or 0 if it is typical or NaN."""
         is_typical = value in self.codes if self.codes else self.minimum <= value <= self.maximum
-        if is_typical or math.isnan(value) or not self.is_modelled:
+        if is_typical or math.isnan(value) or not self.is_modeled:
             return 0.0
         nearest = min(max(value, self.minimum), self.maximum)
         distance = abs(math.asinh(value / self.scale) - math.asinh(nearest / self.scale))

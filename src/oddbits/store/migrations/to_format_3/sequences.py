@@ -21,7 +21,10 @@ MIGRATIONS = [
     Migration(
         "oddbits.kinds.sequence.log.Log",
         "kind.log",
-        added={"continuation": None, "parses_fields": False, "ignored_fields": []},
+        _KIND_RENAMES,
+        _KIND_DEFAULTS
+        | {"mask_version": 1}
+        | {"continuation": None, "parses_fields": False, "ignored_fields": []},
     ),
     Migration(
         "oddbits.models.codon.Codon",
