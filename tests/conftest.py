@@ -1,6 +1,14 @@
+import gc
 import math
+import os
 from contextlib import contextmanager
 from pathlib import Path
+
+# The libraries read these variables on import. Idle OpenMP and OpenBLAS threads must not spin. An
+# xdist worker has one core, so a test that needs more threads sets their count itself.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.update({"OMP_NUM_THREADS": "1"} if "PYTEST_XDIST_WORKER" in os.environ else {})
 
 import numpy as np
 import pandas as pd
@@ -13,6 +21,11 @@ from oddbits.numerics import dispatch, neighbours
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Exclude the imported modules from garbage collection, which would scan them repeatedly."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
