@@ -14,7 +14,8 @@ from scipy.stats.qmc import Sobol
 from oddbits.core.errors import OddbitsError
 from oddbits.core.space import Array
 from oddbits.information.points import prepare_points
-from oddbits.numerics.blocks import CPU_COUNT, map_blocks
+from oddbits.numerics.blocks import map_blocks
+from oddbits.numerics.threads import get_thread_count
 
 MAX_LOCAL_FIT_COUNT = 400
 """kpN's p. A fixed fraction of N would take quadratic time, and a lower value adds bias."""
@@ -129,7 +130,7 @@ def _query_distances(points: Array, centres: Array, ranks: list[int]) -> Array:
     # Centres taken in a tree's order visit the same leaves in turn, which stay in the cache.
     order = KDTree(centres).indices
     distances = np.empty((len(centres), len(ranks)))
-    distances[order] = KDTree(points).query(centres[order], ranks, workers=CPU_COUNT)[0]
+    distances[order] = KDTree(points).query(centres[order], ranks, workers=get_thread_count())[0]
     return distances
 
 

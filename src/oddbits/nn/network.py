@@ -13,7 +13,7 @@ from oddbits.core.space import Array, Batch, Space
 from oddbits.nn.device import resolve_device
 from oddbits.nn.isolation import SeededRandom, isolate_torch
 from oddbits.nn.noise import Noise
-from oddbits.nn.threads import map_parallel
+from oddbits.nn.threads import map_single_threaded
 from oddbits.numerics.blocks import raise_trim_threshold
 
 MIN_STEP_COUNT = 200
@@ -122,7 +122,7 @@ class Network(nn.Module):
             return {name: statistics[name].cpu().numpy() for name in names}
 
         starts = range(0, len(batch), size)
-        blocks = (map_parallel if self.is_single_threaded and is_cpu else map)(
+        blocks = (map_single_threaded if self.is_single_threaded and is_cpu else map)(
             evaluate_block, starts
         )
         results: dict[str, Array] = {}

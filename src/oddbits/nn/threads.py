@@ -4,14 +4,14 @@ torch's threads synchronise after every operation. For short operations on a loa
 is up to 100 times slower than giving each thread its own block of samples.
 """
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 
 import torch
 from threadpoolctl import ThreadpoolController
+
+from oddbits.numerics.threads import iter_parallel
 
 MAX_THREAD_COUNT = 8
 """Further threads would only wait for the global interpreter lock."""
@@ -25,21 +25,15 @@ def use_single_thread() -> Iterator[None]:
         yield
 
 
-def map_parallel[Block, Result](
+def map_single_threaded[Block, Result](
     function: Callable[[Block], Result], blocks: Sequence[Block]
 ) -> Iterator[Result]:
-    """Like `map`, in a thread pool in which each call has one OpenMP thread."""
+    """Like `map`, on as many threads as torch may use. Each call has one OpenMP thread."""
     function = use_single_thread()(function)
-    thread_count = min(torch.get_num_threads(), MAX_THREAD_COUNT)
-    if min(thread_count, len(blocks)) == 1:
+    worker_count = min(torch.get_num_threads(), MAX_THREAD_COUNT, len(blocks))
+    if worker_count <= 1:
         return map(function, blocks)
-    return _get_pool(thread_count, os.getpid()).map(function, blocks)
-
-
-@cache
-def _get_pool(thread_count: int, process_id: int) -> ThreadPoolExecutor:
-    """Keep one pool per process, since each new thread can allocate its own malloc arena."""
-    return ThreadPoolExecutor(thread_count)
+    return iter_parallel(function, blocks, worker_count)
 
 
 @cache

@@ -1,9 +1,7 @@
 """The scoring loop that every entry point calls."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,10 +10,12 @@ from oddbits.core.device import get_device_name, use_device
 from oddbits.core.kind import Chunk
 from oddbits.core.options import ReadOptions
 from oddbits.core.result import Result
-from oddbits.numerics.blocks import CPU_COUNT, call_serially
+from oddbits.numerics.threads import iter_parallel
 from oddbits.pipeline.fitted import FittedDetector
 
 MIN_OVERLAPPED_COUNT = 10_000
+CONCURRENT_CHUNK_COUNT = 2
+"""One chunk at a time would leave cores idle during its serial steps."""
 
 type Summarizer = Callable[[FittedDetector, Chunk, Result], Any]
 """Reduces a scored chunk to a small value. It runs on the worker, so it must be picklable."""
@@ -54,41 +54,35 @@ type Executor = Callable[[ChunkScorer, Any, ReadOptions], Iterator[ChunkResult]]
 """Reads the data, applies the scorer to each chunk, and yields the results in input order."""
 
 
-def run_locally(scorer: ChunkScorer, data: Any, options: ReadOptions) -> Iterator[ChunkResult]:
-    """Score in this process. For a file or many samples, other threads score during reading."""
-    chunks = scorer.fitted.read(data, options)
-    # Reading ahead in a pipe would delay each result until the next line arrives.
+def run_locally(
+    scorer: ChunkScorer,
+    data: Any,
+    options: ReadOptions,
+    min_overlapped_count: int = MIN_OVERLAPPED_COUNT,
+) -> Iterator[ChunkResult]:
+    """Score in this process.
+
+    For a file, or at least `min_overlapped_count` samples in memory, other threads score during
+    reading. Reading ahead in a pipe would delay each result until the next line arrives.
+    """
+    fitted = scorer.fitted
+    chunks = fitted.read(data, options)
     is_file = isinstance(data, str | Path) and Path(data).is_file()
-    reads_ahead = is_file or _count_samples(scorer.fitted, data) >= MIN_OVERLAPPED_COUNT
+    reads_ahead = is_file or _count_samples(data) >= min_overlapped_count
     first_chunks = list(islice(chunks, 2 if reads_ahead else 0))
     chunks = chain(first_chunks, chunks)
     if len(first_chunks) < 2:
         yield from map(scorer, chunks)
-        return
-    thread_count = _count_scoring_threads(scorer.fitted)
-    score_chunk = partial(call_serially, scorer) if thread_count == CPU_COUNT > 1 else scorer
-    with ThreadPoolExecutor(thread_count) as pool:
-        pending: list[Future[ChunkResult]] = []
-        for chunk in chunks:
-            pending.append(pool.submit(score_chunk, chunk))
-            if len(pending) > thread_count:
-                yield pending.pop(0).result()
-        yield from (future.result() for future in pending)
+    else:
+        # A model other than the default may be the user's, which need not be thread-safe.
+        worker_count = CONCURRENT_CHUNK_COUNT if fitted.model == fitted.kind.model else 1
+        yield from iter_parallel(scorer, chunks, worker_count)
 
 
-def _count_samples(fitted: FittedDetector, data: Any) -> int:
-    """Return the length of a list or of a table in memory, and otherwise 0."""
-    if isinstance(data, list):
-        return len(data)
-    shape = getattr(data, "shape", ()) if fitted.kind.name == "table" else ()
+def _count_samples(data: Any) -> int:
+    """Return the length of a list, an array or a data frame in memory, and otherwise 0."""
+    shape = (len(data),) if isinstance(data, list) else getattr(data, "shape", ())
     return shape[0] if shape and isinstance(shape[0], int) else 0
-
-
-def _count_scoring_threads(fitted: FittedDetector) -> int:
-    """With the defaults of sequences and tables, one chunk at a time would leave cores idle."""
-    kind = fitted.kind
-    is_default = (kind.form == "sequence" or kind.name == "table") and fitted.model == kind.model
-    return min(2, CPU_COUNT) if is_default else 1
 
 
 def score_stream(

@@ -178,10 +178,12 @@ def test_large_images_are_held_once_and_one_at_a_time(tmp_path):
     script = """
 import pathlib, sys
 from oddbits.io.images.sources import DecodeOptions, decode_images
+from oddbits.numerics.threads import use_threads
 def get_peak_bytes():
     return 1024 * int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 baseline = get_peak_bytes()
-results = decode_images([pathlib.Path(sys.argv[1])] * 3, DecodeOptions((16, 16)))
+with use_threads(4):
+    results = decode_images([pathlib.Path(sys.argv[1])] * 3, DecodeOptions((16, 16)))
 assert all((pixels == 255).all() for pixels, _ in results)
 print(get_peak_bytes() - baseline)
 """

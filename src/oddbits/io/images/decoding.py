@@ -1,10 +1,9 @@
 """Decoding of one image to the 8-bit sRGB pixels that a viewer shows, with optional resizing."""
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -58,17 +57,22 @@ class DecodeOptions:
         return quantize_values(values, self.value_range, self.full_scales.get(values.dtype, 0))
 
 
-def decode_image(
-    source: ImageInput,
-    options: DecodeOptions,
-    large_image_lock: AbstractContextManager[Any] | None = None,
-) -> tuple[Array, ImageMetadata]:
+def is_large_image(source: ImageInput, options: DecodeOptions) -> bool:
+    """Return whether `decode_image` would hold more than `LARGE_PIXEL_COUNT` pixels in memory."""
+    if isinstance(source, np.ndarray):
+        return False
+    with suppress(ImageError), open_image(source) as image:
+        _select_draft_scale(image, source, options)
+        return image.width * image.height > LARGE_PIXEL_COUNT
+    return False
+
+
+def decode_image(source: ImageInput, options: DecodeOptions) -> tuple[Array, ImageMetadata]:
     """Decode the first frame of `source`, upright, opaque and in sRGB.
 
     Args:
         source: The image.
         options: The output size and the mapping of values.
-        large_image_lock: Held while an image of over `LARGE_PIXEL_COUNT` pixels is in memory.
 
     Returns:
         H×W×3 `uint8` pixels, or H×W×1 if the image is stored as greyscale, and its metadata.
@@ -88,12 +92,15 @@ def decode_image(
         return _render_image(read_slice, source.shape[1::-1], 1, options.shape), metadata
     with open_image(source) as image:
         metadata, orientation = get_metadata(image), get_orientation(image)
-        if options.shape and isinstance(source, Path):
-            image.draft(None, (REDUCING_GAP * max(options.shape),) * 2)
-        is_large = image.width * image.height > LARGE_PIXEL_COUNT
-        with large_image_lock if large_image_lock and is_large else nullcontext():
-            read_region = _create_region_reader(image, source, options)
-            return _render_image(read_region, image.size, orientation, options.shape), metadata
+        _select_draft_scale(image, source, options)
+        read_region = _create_region_reader(image, source, options)
+        return _render_image(read_region, image.size, orientation, options.shape), metadata
+
+
+def _select_draft_scale(image: Image.Image, source: ImageInput, options: DecodeOptions) -> None:
+    """Let the JPEG decoder reduce a file that is much larger than `options.shape`."""
+    if options.shape and isinstance(source, Path):
+        image.draft(None, (REDUCING_GAP * max(options.shape),) * 2)
 
 
 def _create_region_reader(

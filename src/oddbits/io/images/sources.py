@@ -1,8 +1,6 @@
 """Reading of any image input as decoded images, or as chunks of one size."""
 
-import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -16,11 +14,11 @@ from oddbits.core.space import Array
 from oddbits.io.files import as_path, get_suffix
 from oddbits.io.images.arrays import NUMPY_SUFFIXES, ImageArray, is_image_array_file
 from oddbits.io.images.colour import convert_channels
-from oddbits.io.images.decoding import DecodeOptions, decode_image
+from oddbits.io.images.decoding import DecodeOptions, decode_image, is_large_image
 from oddbits.io.images.lists import ImageList
 from oddbits.io.images.opening import ImageInput, ImageMetadata, suppress_pillow_warnings
 from oddbits.io.images.values import ImageError
-from oddbits.numerics.blocks import CPU_COUNT
+from oddbits.numerics.threads import get_thread_count, map_parallel
 
 LIST_CHUNK_SIZE = 512
 MAX_CHUNK_PIXEL_COUNT = 2**23
@@ -69,19 +67,29 @@ def resolve_options(source: ImageSource, options: DecodeOptions) -> DecodeOption
 
 
 def decode_images(images: list[ImageInput], options: DecodeOptions) -> list[DecodeResult]:
-    """Decode a non-empty list of images, on several threads unless the first is small."""
-    large_image_lock = threading.Lock()
+    """Decode a non-empty list of images, on several threads unless the first is small.
+
+    Large images are decoded on the calling thread, since malloc keeps the memory that a thread
+    has freed for that thread.
+    """
 
     def try_decode(image: ImageInput) -> DecodeResult:
         try:
-            return decode_image(image, options, large_image_lock)
+            return decode_image(image, options)
         except ImageError as error:
             return f"unreadable image: {error}"
 
-    with suppress_pillow_warnings(), ThreadPoolExecutor(min(CPU_COUNT, MAX_THREAD_COUNT)) as pool:
-        first = try_decode(images[0])
+    def try_decode_unless_large(image: ImageInput) -> DecodeResult | None:
+        return None if is_large_image(image, options) else try_decode(image)
+
+    with suppress_pillow_warnings():
+        first, others = try_decode(images[0]), images[1:]
         is_small = not isinstance(first, str) and np.prod(first[1][:2]) <= MAX_SERIAL_PIXEL_COUNT
-        return [first, *(map if is_small else pool.map)(try_decode, images[1:])]
+        if is_small or get_thread_count() == 1:
+            return [first, *map(try_decode, others)]
+        results = map_parallel(try_decode_unless_large, others, MAX_THREAD_COUNT)
+        pairs = zip(results, others, strict=True)
+        return [first, *(result or try_decode(image) for result, image in pairs)]
 
 
 def read_chunks(source: ImageSource, options: DecodeOptions) -> Iterator[Chunk]:

@@ -15,6 +15,7 @@ from oddbits.core.space import Array, Batch, Form, Space
 from oddbits.core.stored import learned
 from oddbits.kinds.photo.memory import MemoryBuilder, MemoryConfig, PatchMemory
 from oddbits.numerics.resampling import fade_margins, resize_map
+from oddbits.numerics.threads import single_threaded_blas
 
 MAP_STRIDE = 4
 """The side of a map's cell, in pixels."""
@@ -66,6 +67,7 @@ class PatchModel(Model):
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         return self.cross_fit(batch, np.arange(len(batch)), [], training)[0]
 
+    @single_threaded_blas
     def cross_fit(
         self, batch: Batch, groups: Array, splits: Sequence[tuple[Array, Array]], training: Training
     ) -> tuple[Self, list[dict[str, Array]]]:
@@ -105,6 +107,7 @@ class PatchModel(Model):
         ]
         return select_images(np.ones(len(batch), bool)), statistics
 
+    @single_threaded_blas
     def statistics(self, batch: Batch, names: Collection[str]) -> dict[str, Array]:
         def get_descriptors(index: int, scale: int) -> Array:
             return self.compute_descriptors(batch[index], scale)

@@ -48,7 +48,7 @@ class PatchMemory(Stored, tag="patch-memory"):
 
     def score_patches(self, descriptors: Array) -> Array:
         """Return one score for each vector along the last axis of `descriptors`."""
-        points = descriptors.reshape(-1, len(self.projection)) @ self.projection
+        points = project(descriptors.reshape(-1, len(self.projection)), self.projection)
         indices, distances = self._index.search(points, self.neighbour_count)
         residuals = distances[:, 0]
         if indices.shape[1] > 1:
@@ -57,7 +57,7 @@ class PatchMemory(Stored, tag="patch-memory"):
 
     @cached_property
     def _index(self) -> NeighbourIndex:
-        return NeighbourIndex(self.bank.astype(np.float32) @ self.projection)
+        return NeighbourIndex(project(self.bank, self.projection))
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class MemoryBuilder:
             if len(keys) > 2 * CANDIDATE_COUNT or index == indices[-1]:
                 rows = np.sort(np.argsort(-keys)[:CANDIDATE_COUNT])
                 parts, keys = [Patches.concatenate(parts)[rows]], keys[rows]
-        points, image_indices = parts[0].descriptors @ projection, parts[0].image_indices
+        points, image_indices = project(parts[0].descriptors, projection), parts[0].image_indices
         selected = select_coreset(points, config.bank_size, rng)
         builder = cls(config, sample, parts[0][selected])
         if not config.corrects_entropy:
@@ -153,6 +153,15 @@ class MemoryBuilder:
             expected = ((sums + 0.01 * mean) / (counts + 0.01))[is_kept]
         projection = fit_whitening(sample.descriptors, self.config)
         return PatchMemory(bank, projection, expected, self.config.neighbour_count)
+
+
+def project(descriptors: Array, projection: Array) -> Array:
+    """Return `descriptors @ projection` in float32, such that equal rows give equal results.
+
+    The rounding error of a float32 product depends on the row's index and on the thread count, and
+    whitening amplifies it. A patch that is in the bank would not be at distance 0.
+    """
+    return np.matmul(descriptors, projection, dtype=np.float64).astype(np.float32)
 
 
 def compute_hull_distances(offsets: Array) -> Array:
