@@ -6,13 +6,13 @@ DATA holds dna/*.fasta.gz, text/{clinc,rostd}_{train,test,ood}.txt and logs/*_2k
 """
 
 import argparse
+import gzip
 import re
 import string
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-import dnaio
 import numpy as np
 from meter import measure_command
 
@@ -32,7 +32,7 @@ DUPLICATE_SEED_COUNT = 20
 
 def read_genomes(directory: Path) -> dict[str, str]:
     return {
-        path.name.split(".")[0]: "".join(record.sequence for record in dnaio.open(path))
+        path.name.split(".")[0]: re.sub(r">.*|\s", "", gzip.decompress(path.read_bytes()).decode())
         for path in sorted((directory / "dna").glob("*.fasta.gz"))
     }
 

@@ -1,7 +1,6 @@
 import gzip
-import io
+import re
 
-import dnaio
 import numpy as np
 import pytest
 import samples
@@ -118,16 +117,17 @@ def test_each_mate_is_encoded_as_the_strand_that_sorts_first(reads):
     repeats_header=st.booleans(),
     edit=st.tuples(st.integers(0, 40), st.sampled_from(["", "A", "+", "@"])),
 )
-def test_the_fastq_scan_accepts_the_records_that_dnaio_accepts(headers, repeats_header, edit):
+def test_the_fastq_scan_agrees_with_the_grammar(headers, repeats_header, edit):
     text = "".join(f"@{name}\nACG\n+{name * repeats_header}\n+@I\n" for name in headers)
     if text[edit[0] : edit[0] + 1].strip("\n"):
         text = text[: edit[0]] + edit[1] + text[edit[0] + 1 :]
-    try:
-        expected = "".join(f"{read.id}\n" for read in dnaio.FastqReader(io.BytesIO(text.encode())))
-    except dnaio.FileFormatError:
-        expected = ""
+    record_pattern = re.compile(r"@(.*)\n(.*)\n\+\1?\n(.*)\n")
+    expected, offset = "", 0
+    while (match := record_pattern.match(text, offset)) and len(match[2]) == len(match[3]):
+        expected, offset = expected + re.split("[ \t]", match[1])[0] + "\n", match.end()
     data = np.frombuffer(text.encode(), np.uint8)
-    assert extract_names(data, np.flatnonzero(data == ord("\n"))).tobytes().decode() == expected
+    names, fault = extract_names(data, np.flatnonzero(data == ord("\n")))
+    assert (names.tobytes().decode(), fault < 0) == (expected, offset == len(text))
 
 
 def test_a_pair_is_one_sample_in_either_mate_order(detector, tmp_path):

@@ -1,19 +1,18 @@
 """Parsing of FASTA and FASTQ."""
 
-__lazy_modules__ = ["dnaio", "oddbits.io.sequences.fastq_scan"]
+__lazy_modules__ = ["oddbits.io.sequences.fastq_scan"]
 
 import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain, groupby, islice, tee
-from operator import attrgetter, ne
+from operator import ne
 from typing import Any, Literal
 
-import dnaio
 import numpy as np
 
 from oddbits.core.errors import OddbitsError
-from oddbits.io.sequences.fastq_scan import extract_names
+from oddbits.io.sequences.fastq_scan import FAULTS, extract_names
 from oddbits.io.sequences.sources import AsciiSlices, TextChunk, read_numbered_lines
 from oddbits.io.sequences.streams import MAX_LINE_LENGTH, split_lines
 from oddbits.numerics.ragged import find_indices, to_object_array
@@ -67,7 +66,7 @@ def pair_reads(
         names = chunk.ids.tolist()
         for index in find_indices(map(ne, names, mate_names, strict=False)):
             name, mate_name = names[index], mate_names[index]
-            if not dnaio.record_names_match(str(name), str(mate_name)):
+            if not _are_mate_names(str(name), str(mate_name)):
                 raise OddbitsError(f"the two files are out of step: {name} meets {mate_name}")
         if len(mates) < len(names):
             raise OddbitsError(f"the mate file ends before read {names[len(mates)]} has its mate")
@@ -76,6 +75,11 @@ def pair_reads(
         yield replace(chunk, texts=texts)
     for name in chain(mate_names, (chunk.ids[0] for chunk in mate_chunks)):
         raise OddbitsError(f"the mate file has more reads than the first, from {name} on")
+
+
+def _are_mate_names(name: str, mate_name: str) -> bool:
+    """Return whether two names differ only in a final mate number, as in `r7/1` and `r7/2`."""
+    return name[:-1] == mate_name[:-1] and {name[-1:], mate_name[-1:]} <= set("123")
 
 
 @dataclass
@@ -104,7 +108,7 @@ class _SubsampledRecord:
 
 
 def _parse_fasta(blocks: Iterator[str], max_length: int) -> Iterator[TextChunk]:
-    """dnaio is not used, because it holds a whole record, which may be a chromosome."""
+    """No record is held whole, because it may be a chromosome."""
     name: str | None = None
     record = _SubsampledRecord(max_length)
     for lines in chain(split_lines(blocks, wrap=True), [[">"]]):
@@ -132,7 +136,7 @@ def _parse_fastq(blocks: Iterator[str]) -> Iterator[TextChunk]:
     for block in chain(blocks, ["\n"]):
         try:
             chunk, remainder = _parse_complete_reads(remainder + block)
-        except OddbitsError:  # dnaio rejects blank lines and trailing spaces, which are rare.
+        except OddbitsError:  # The scan rejects blank lines and trailing spaces, which are rare.
             *lines, partial_line = (remainder + block).split("\n")
             cleaned = chain.from_iterable(_group_fastq_lines(map(str.rstrip, lines)))
             chunk, remainder = _parse_complete_reads("\n".join([*cleaned, partial_line]))
@@ -154,18 +158,13 @@ def _parse_complete_reads(text: str) -> tuple[TextChunk, str]:
     line_ends, remainder = line_ends[: len(line_ends) // 4 * 4], text[end + 1 :]
     if not len(line_ends):
         return TextChunk(to_object_array([]), []), remainder
-    if len(joined_names := extract_names(data, line_ends)):
-        ids = to_object_array(joined_names[:-1].tobytes().decode().split("\n"))
-        bases = AsciiSlices(content, line_ends[::4] + 1, line_ends[1::4].copy())
-        return TextChunk(ids, bases, is_raw_read=True), remainder
-    try:  # dnaio names the fault.
-        reads = list(dnaio.FastqReader(io.BytesIO(content[: line_ends[-1] + 1])))
-    except dnaio.FileFormatError as error:
-        record = text.split("\n", (error.line or 0) // 4 * 4)[-1]
-        cause = " ".join(error.message.split())
-        raise OddbitsError(f"bad FASTQ record {_quote_header(record)}: {cause:.200}") from None
-    names, texts = map(attrgetter("id"), reads), list(map(attrgetter("sequence"), reads))
-    return TextChunk(to_object_array(names), texts, is_raw_read=True), remainder
+    joined_names, fault = extract_names(data, line_ends)
+    names = joined_names.tobytes().decode().split("\n")[:-1]
+    if fault >= 0:
+        record = text.split("\n", 4 * len(names))[-1]
+        raise OddbitsError(f"bad FASTQ record {_quote_header(record)}: {FAULTS[fault]}")
+    bases = AsciiSlices(content, line_ends[::4] + 1, line_ends[1::4].copy())
+    return TextChunk(to_object_array(names), bases, is_raw_read=True), remainder
 
 
 def _quote_header(record: str) -> str:
