@@ -60,7 +60,7 @@ def generate_case(kind):
     parts = samples.generate_inliers(kind, count, 1), samples.generate_outliers(kind, 3)
     join = pd.concat if isinstance(parts[0], pd.DataFrame) else np.concatenate
     new = [*parts[0], *parts[1]] if isinstance(parts[0], list) else join(parts)
-    options = {"kind": kind} | ({"steps": 10, "alpha": 0.02} if kind == "image" else {})
+    options = {"kind": kind} | ({"steps": 40, "alpha": 0.02} if kind == "image" else {})
     return options, samples.generate_inliers(kind, count), new
 
 
