@@ -135,7 +135,9 @@ reading = _combine_options(
         "--column", metavar="COLUMN", help="The column of a table that holds the text or vectors."
     ),
     click.option("--mate", type=FILE, help="The second file of paired reads."),
-    click.option("--dates", type=click.Choice(["day-first", "month-first"]), help="Date order."),
+    click.option(
+        "--dates", type=click.Choice(["day-first", "month-first", "year-first"]), help="Date order."
+    ),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal separator."),
     click.option(
         "--separator",

@@ -14,9 +14,9 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
 from oddbits.kinds.table import Table
 from oddbits.kinds.table.cell_parser import (
-    DATE_ORDER_PATTERNS,
     DECIMAL_PATTERNS,
     CellParser,
+    DateOrderVote,
     FormatVote,
 )
 from oddbits.kinds.table.columns import CategoricalColumn, DateColumn, NumericColumn
@@ -71,7 +71,7 @@ def build_parser(**options):
         "here",
         ReadOptions(**options),
         FormatVote(DECIMAL_PATTERNS, list, ()),
-        FormatVote(DATE_ORDER_PATTERNS, list, ()),
+        DateOrderVote(list, ()),
     )
 
 

@@ -119,7 +119,8 @@ def test_gmt_offsets_are_east_of_greenwich(fit_table, encode):
     # Formats 1 and 2 were fitted with the opposite sign.
     column = kind.schema.columns[0]
     state = {name: getattr(column, name) for name in ("name", "earliest", "latest", "cycles")}
-    kind.schema.columns[0] = type(column)(**migrate_object(column.type_tag, state, 2)[1])
+    column_type, state = migrate_object(column.type_tag, state, 2)
+    kind.schema.columns[0] = column_type(**state)
     assert_array_equal(encode(kind, [[text] for text in texts])[:, 2], [1, 2, 2])
 
 

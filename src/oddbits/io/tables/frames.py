@@ -146,8 +146,13 @@ class PolarsSource(TableSource):
 
     def read_chunks(self, indices: Sequence[int]) -> Iterator[CellChunk]:
         if 0 < len(self.frame) <= MAX_SCALAR_ROW_COUNT and pl.Extension not in self.dtypes:
-            yield CellChunk(_build_object_array(self.frame.rows(), len(self.names))[:, indices])
-            return
+            try:
+                cells = _build_object_array(self.frame.rows(), len(self.names))
+            except OverflowError, ValueError:  # Python's dates end with the year 9999.
+                pass
+            else:
+                yield CellChunk(cells[:, indices])
+                return
         for rows in self.frame.iter_slices(self.get_chunk_row_count()):
             yield CellChunk(
                 build_frame([normalize_series(rows.to_series(index)) for index in indices])

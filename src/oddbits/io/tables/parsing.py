@@ -1,16 +1,14 @@
-"""Parsing of the text of one cell as a number, a duration, a timestamp or a missing value."""
-
-__lazy_modules__ = ["dateutil.parser"]
+"""Parsing of the text of one cell as a number, a duration or a missing value."""
 
 import re
 import unicodedata
-from contextlib import suppress
-from datetime import date, datetime
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from dateutil.parser import parse
+
+from oddbits.io.timestamps.layouts import has_timestamp_layout
+from oddbits.io.units import SECONDS
 
 MISSING_TOKENS = frozenset(
     ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "?"]
@@ -31,37 +29,14 @@ _DIGITS = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d\d)*([, ']\d{3})+)(\.\d*)?"),
     ",": re.compile(r"(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d*)?"),
 }
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = re.compile(
-    r"\d{4}([-/.])\d\d?\1\d\d?(?!\d)"
-    rf"|\d{{8}}T\d{{4}}|(?:(?:19|20)\d\d-[01]\d|{_MONTH} \d{{4}})$"
-    r"|(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(\d{4}|(?<!\.)\d\d)(?!\d)"
-    rf"|([a-z]+,? )?(\d\d?[- /.]+{_MONTH}|{_MONTH} \d\d?(st|nd|rd|th)?)"
-    r"[- /,]+(\d\d){1,2}(?![\d:])",
-    re.I,
-)
 _TRAILING_POINT = re.compile(r"(?<=\d)\.0+$|(?<=[^.])\.$")
-_DEFAULT_DATE = datetime(2000, 1, 1)
-_QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])")
-_WEEK = re.compile(r"\d{4}-W\d\d")
-GMT_PREFIX = re.compile(r"(?:GMT|UTC)(?=[+-]\d)")
-"""Matches in `GMT+0200`, which dateutil reads with the opposite, POSIX sign."""
-_DATE_SUFFIX = re.compile(r" \([^()]+\)$|/\d{4}-\d\d-\d\d$")
-"""A zone name as JavaScript appends it, or the last day of a period."""
 
 # Spreadsheets store a time of day as a timestamp on day 0, which is in 1899.
 _CLOCK = re.compile(
     r"(?:1899-12-3[01][ T]|(?P<days>-?\d+) days?,? \+?|(?P<sign>-))?(?P<hours>\d+):"
     r"(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:[.,]\d+)?))? ?(?P<half>[AaPp][Mm])?"
 )
-_UNIT_SECONDS = {
-    **dict.fromkeys(["d", "day", "days"], 86_400),
-    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3_600),
-    **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60),
-    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1),
-    **{"ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9},
-}
-_DURATION_TERM = re.compile(rf"(-?\d+(?:\.\d+)?) ?({'|'.join(_UNIT_SECONDS)})(?![a-z]) ?")
+_DURATION_TERM = re.compile(rf"(-?\d+(?:\.\d+)?) ?({'|'.join(SECONDS)})(?![a-z]) ?")
 _DURATION = re.compile(f"(?:{_DURATION_TERM.pattern})+")
 _ISO_DURATION = re.compile(r"(-?)P(-?\d+D)?(?:T([\d.HMS]+))?")
 
@@ -137,7 +112,7 @@ def parse_number(text: str) -> ParsedNumber | None:
             digits = re.sub(rf"[^\d{mark}]", "", match["digits"]).replace(",", ".")
             values[mark] = float(digits + (match["power"] or "")) * (-1 if negative else 1)
     unit = match["currency"] + (match["unit"] or "")
-    return ParsedNumber(values, unit.casefold()) if values else None
+    return ParsedNumber(values, unit) if values else None
 
 
 def parse_duration(text: str) -> float | None:
@@ -160,50 +135,8 @@ def parse_duration(text: str) -> float | None:
         sign, terms = match[1], ((match[2] or "") + (match[3] or "")).lower()
     if not _DURATION.fullmatch(terms):
         return None
-    seconds = sum(float(n) * _UNIT_SECONDS[unit] for n, unit in _DURATION_TERM.findall(terms))
+    seconds = sum(float(n) * SECONDS[unit] for n, unit in _DURATION_TERM.findall(terms))
     return -seconds if sign else seconds
-
-
-def parse_timestamps(text: str) -> dict[str, datetime]:
-    """Return the timestamp for each valid order of day and month. A period gives its start.
-
-    >>> parse_timestamps("13/01/1970")
-    {'day-first': datetime.datetime(1970, 1, 13, 0, 0)}
-    """
-    if len(text := text.strip()) > 2 * MAX_VALUE_LENGTH:
-        return {}
-    text = _DATE_SUFFIX.sub("", text)
-    if match := _QUARTER.fullmatch(text):
-        text = f"{match[1]}-{3 * int(match[2]) - 2:02}-01"
-    elif _WEEK.fullmatch(text):
-        with suppress(ValueError):
-            text = str(date.fromisoformat(text))
-    if len(text) > MAX_VALUE_LENGTH or not (match := _DATE.match(text)):
-        return {}
-    if not match["first"]:
-        orders = ["year-first"]
-    elif match["mark"] == "." or int(match["first"]) > 12:
-        orders = ["day-first"]
-    else:
-        orders = ["month-first"] + ["day-first"] * (int(match["second"]) <= 12)
-    try:
-        return {order: _parse_timestamp(text, order == "day-first") for order in orders}
-    except ValueError, OverflowError:
-        return {}
-
-
-def _parse_timestamp(text: str, day_first: bool) -> datetime:
-    with suppress(ValueError):
-        return datetime.fromisoformat(text)
-    # Zone names are dropped: their meaning would depend on the machine.
-    timestamp = parse(
-        GMT_PREFIX.sub(" ", text),
-        default=_DEFAULT_DATE,
-        dayfirst=day_first,
-        tzinfos=lambda _, offset: offset,
-    )
-    timestamp.utcoffset()  # Raises ValueError for an offset of 24 hours or more.
-    return timestamp
 
 
 def is_value(text: str) -> bool:
@@ -212,4 +145,4 @@ def is_value(text: str) -> bool:
         return True
     if match := parse_number(text):
         return not match.unit.isalpha() or " " in text.strip()  # 5 kg, but not 1st
-    return bool(_DATE.match(text.strip()))
+    return has_timestamp_layout(text)

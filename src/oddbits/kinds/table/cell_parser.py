@@ -3,12 +3,11 @@
 __lazy_modules__ = ["polars"]
 
 import math
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,9 @@ import polars as pl
 from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
 from oddbits.core.space import Array
-from oddbits.io.tables.parsing import ParsedNumber, parse_number, parse_timestamps
+from oddbits.io.tables.parsing import ParsedNumber, parse_number
+from oddbits.io.timestamps import DATE_ORDERS, parse_timestamps
+from oddbits.io.timestamps.order import infer_date_order
 
 type ChunkReader = Callable[[], Iterable[Mapping[str, pl.Series]]]
 """Reads a table from its start, as chunks of columns by name."""
@@ -37,15 +38,8 @@ DECIMAL_PATTERNS = {
     ",": _build_decimal_pattern(",", "."),
     AMBIGUOUS: r"\d,\d|\.\d{3}\.",
 }
-DATE_ORDER_PATTERNS = {
-    "day-first": r"^\s*(?:1[3-9]|[23]\d)[-/]\d\d?[-/]\d",
-    "month-first": r"^\s*\d\d?[-/](?:1[3-9]|[23]\d)[-/]\d",
-    AMBIGUOUS: r"^\s*\d\d?[-/]\d\d?[-/]\d",
-}
+_YEAR_MAY_BE_LAST = r"^\s*(?:\pL+,? +)?\d\d?[-/.]\d\d?[-/.]\d"
 _POINT_GROUPED = r"^\D*[1-9]\d{0,2}(?:\.\d{3})+(?:[^\d.,][^.,]*)?$"
-_TIME_FORMATS = ("", " %H:%M:%S%.f", "T%H:%M:%S%.f", " %H:%M")
-_UTC_OFFSET = re.compile(r"(?:Z|[+-]\d\d(?::?\d\d)?)$")
-_YEAR_1000 = -3.1e10
 
 
 @dataclass(frozen=True)
@@ -96,6 +90,34 @@ class FormatVote:
 
 
 @dataclass(frozen=True)
+class DateOrderVote:
+    """Infers the date order of `columns`, reading chunks only until one is decisive."""
+
+    read_chunks: ChunkReader
+    columns: Collection[str]
+    training_format: str | None = None
+
+    @cached_property
+    def _orders(self) -> dict[str, str | None]:
+        orders: dict[str, str | None] = {}
+        for chunk in self.read_chunks():
+            orders = {
+                name: infer_date_order(cells.drop_nulls().to_list(), self.training_format)
+                for name, cells in chunk.items()
+                if name in self.columns and cells.dtype == pl.String
+                if cells.str.contains(_YEAR_MAY_BE_LAST).any()
+            }
+            if not orders or any(orders.values()):
+                break
+        return orders
+
+    def get_format(self, column: str | None = None) -> str | None:
+        """Return the order of `column`, or else the one on which the table's columns agree."""
+        orders = set(filter(None, self._orders.values()))
+        return self._orders.get(column or "") or (orders.pop() if len(orders) == 1 else None)
+
+
+@dataclass(frozen=True)
 class CellParser:
     """Parses the cells of one table.
 
@@ -106,7 +128,7 @@ class CellParser:
     source_name: str
     options: ReadOptions
     decimal_vote: FormatVote
-    date_order_vote: FormatVote
+    date_order_vote: DateOrderVote
     default_decimal: str | None = None
     """The `decimal` option that was given at fit."""
     separator: str | None = None
@@ -173,40 +195,19 @@ class CellParser:
             if (parsed := parse_number(text)) and len(parsed.values) > 1:
                 raise self._build_ambiguity_error(text, parsed, column)
 
-    def parse_timestamp(self, text: str, column: str) -> datetime | None:
-        """Return the timestamp, or None if `text` is not one."""
-        timestamps = parse_timestamps(text)
-        if len(set(timestamps.values())) < 2:
-            return next(iter(timestamps.values()), None)
-        if (date_order := self.get_date_order(column)) is None:
-            raise OddbitsError(
-                f"{self.source_name}: {text} in {column} may have its day or its month first; "
-                "use --dates day-first or --dates month-first"
-            )
-        return timestamps[date_order]
-
-    def parse_plain_timestamps(self, cells: pl.Series, column: str) -> tuple[Array, Array]:
-        """Parse the cells that are formatted like the middle one.
-
-        Returns:
-            The local times in seconds since 1970, with NaN for the other cells; and the UTC
-            offsets in seconds, with NaN for the cells that have none.
-        """
-        cells, offsets = cells.str.strip_chars(), np.full(len(cells), np.nan)
-        middle = (len(cells) - cells.null_count()) // 2
-        example = cells.drop_nulls().slice(middle, 1)
-        if len(example) and ":" in example[0] and (suffix := _UTC_OFFSET.search(example[0])):
-            offsets = map_distinct(cells.str.tail(len(suffix[0])), _parse_utc_offset)
-            cells = cells.str.head(-len(suffix[0])).set(pl.Series(np.isnan(offsets)), None)
-            example = example.str.head(-len(suffix[0]))
-        date_formats = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y"]
-        is_ambiguous = example.str.contains(DATE_ORDER_PATTERNS[AMBIGUOUS]).any()
-        if is_ambiguous and (date_order := self.get_date_order(column)):
-            date_formats = ["%d/%m/%Y" if date_order == "day-first" else "%m/%d/%Y"]
-        for timestamp_format in (date + time for date in date_formats for time in _TIME_FORMATS):
-            if not _parse_seconds(example, timestamp_format).null_count():
-                return _parse_seconds(cells, timestamp_format).to_numpy(), offsets
-        return np.full(len(cells), np.nan), offsets
+    def parse_timestamps(self, texts: Sequence[str], column: str) -> tuple[Array, Array]:
+        """Return the local times in seconds since 1970 and the UTC offsets, with NaN for none."""
+        timestamps = parse_timestamps(texts)
+        order = self.get_date_order(column) if len(timestamps.readings) > 1 else None
+        local_times = timestamps.get_local_times(order)
+        if len(timestamps.readings) > 1:
+            for row in np.flatnonzero(np.isnan(local_times) & timestamps.get_validity())[:1]:
+                orders = compress(DATE_ORDERS, ~np.isnan(timestamps.readings[:, row]))
+                raise OddbitsError(
+                    f"{self.source_name}: {texts[row]} in {column} is a valid date in several "
+                    f"orders; use {' or '.join(f'--dates {order}' for order in orders)}"
+                )
+        return local_times, timestamps.offsets
 
     @property
     def _may_use_decimal_commas(self) -> bool:
@@ -223,20 +224,6 @@ class CellParser:
             f"{self.source_name}: {text} in {column} may be {parsed.values['.']:g} or "
             f"{parsed.values[',']:g}; name the decimal mark with --decimal . or --decimal ,"
         )
-
-
-def _parse_utc_offset(text: str | None) -> float:
-    if not text or not _UTC_OFFSET.fullmatch(text):
-        return math.nan
-    digits = text[1:].replace(":", "").ljust(4, "0")
-    return (int(digits[:2]) * 3600 + int(digits[2:]) * 60) * (-1 if text[0] == "-" else 1)
-
-
-def _parse_seconds(cells: pl.Series, timestamp_format: str) -> pl.Series:
-    seconds = (
-        cells.str.to_datetime(timestamp_format, time_unit="us", strict=False).to_physical() / 1e6
-    )
-    return seconds.set(seconds < _YEAR_1000, None)  # %Y also takes two digits
 
 
 def map_distinct(cells: pl.Series, parse: Callable[[Any], float]) -> Array:

@@ -3,11 +3,11 @@
 __lazy_modules__ = ["polars"]
 
 import math
-import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -21,11 +21,13 @@ from oddbits.io.tables.parsing import (
     is_missing,
     parse_duration,
     parse_number,
-    parse_timestamps,
 )
+from oddbits.io.timestamps import parse_timestamps
+from oddbits.io.units import get_conversion_factor
 from oddbits.kinds.table.cell_parser import CellParser
 from oddbits.kinds.table.columns import CategoricalColumn, Column, DateColumn, NumericColumn
 from oddbits.kinds.table.columns.base import MAX_TEXT_LENGTH
+from oddbits.kinds.table.columns.date import has_date_digit_count
 from oddbits.kinds.table.columns.numeric import BOUND_PREFIX, DURATION
 from oddbits.kinds.table.identifiers import (
     MIN_DISTINCT_COUNT,
@@ -49,8 +51,12 @@ def infer_column_type(cells: pl.Series) -> type[Column]:
         return DateColumn
     texts = _sample_texts(cells)
     units = _find_units(texts)
-    accepted_units = ("", _find_commonest_unit(units))
-    numbers = [text for text, unit in units.items() if unit in accepted_units]
+    target = _find_commonest_unit(units)
+    numbers = [
+        text
+        for text, unit in units.items()
+        if not unit or (target is not None and get_conversion_factor(unit, target))
+    ]
     padded_count = sum(text[0] == "0" and text[1:].isdecimal() for text in numbers)
     if padded_count and (padded_count > len(numbers) / 50 or len(set(map(len, numbers))) == 1):
         return CategoricalColumn  # Codes, such as 01234.
@@ -58,7 +64,7 @@ def infer_column_type(cells: pl.Series) -> type[Column]:
         numbers += _find_bounds(texts)
     if _is_majority(numbers, texts):
         return NumericColumn
-    dates = [text for text in texts if parse_timestamps(text)]
+    dates = list(compress(texts, parse_timestamps(list(texts)).get_validity()))
     return DateColumn if _is_majority(dates, texts) else CategoricalColumn
 
 
@@ -101,7 +107,7 @@ def create_numeric_column(name: str, cells: pl.Series, parser: CellParser) -> Nu
     column = NumericColumn(name)
     if cells.dtype == pl.String:
         column.has_bounds = cells.str.contains("[<>≤≥]").any()
-        if unit := _find_commonest_unit(_find_units(_sample_texts(cells))):
+        if (unit := _find_commonest_unit(_find_units(_sample_texts(cells)))) is not None:
             return replace(column, units=(unit,))
     suffix = split_name(name)[-1]
     units = [CURRENCIES[suffix]] if suffix in CURRENCIES else ["%", *CURRENCIES.values()]
@@ -132,7 +138,7 @@ def _fit_numeric(
 
 
 def _fit_date(name: str, cells: pl.Series, parser: CellParser) -> Column | str:
-    column = DateColumn(name).fit_time_zone(cells, parser)
+    column = DateColumn(name).fit_time_zone(cells)
     parsed = column.parse_cells(cells, parser)
     if not len(values := parsed[np.isfinite(parsed)]):
         return EMPTY
@@ -201,9 +207,13 @@ def _find_bounds(texts: Collection[str]) -> list[str]:
     ]
 
 
-def _find_commonest_unit(units: dict[str, str]) -> str:
+def _find_commonest_unit(units: dict[str, str]) -> str | None:
+    """Return None for bare numbers, and "" for counts of which some are scaled, such as 1.2K."""
     counts = Counter(units.values())
-    return max(counts, key=counts.__getitem__, default="")
+    scaled_count = sum(counts[unit] for unit in counts if unit and get_conversion_factor(unit, ""))
+    if min(counts[""], scaled_count) > len(units) / 20:
+        return ""
+    return max(counts, key=counts.__getitem__, default="") or None
 
 
 def _is_majority(values: list[str], texts: Counter[str]) -> bool:
@@ -222,8 +232,8 @@ def _holds_encoded_dates(name: str, values: Array) -> bool:
         return True
     if has_time_name(name) and 5e8 * unit <= low and high <= 4e9 * unit:
         return True
-    if has_time_name(name) and low >= 19000101 and high <= 20991231:
-        return all(re.search(r"(0[1-9]|1[0-2])[0-3]\d$", format_cell(v)) for v in values[:100])
+    if has_date_digit_count(values).all() and (has_time_name(name) or low > 1e11):
+        return bool(parse_timestamps(list(map(format_cell, values[:100]))).get_validity().all())
     words = split_name(name)
     has_date_name = words == ["day"] or not {"date", "created", "updated"}.isdisjoint(words)
     return has_date_name and low >= 35_000 and high <= 55_000

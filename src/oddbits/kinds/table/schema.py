@@ -28,10 +28,10 @@ from oddbits.io.tables.parsing import format_cell
 from oddbits.io.tables.source import CellChunk, Cells, TableSource, get_column, to_frame
 from oddbits.kinds.table.batches import parse_batch_labels
 from oddbits.kinds.table.cell_parser import (
-    DATE_ORDER_PATTERNS,
     DECIMAL_PATTERNS,
     CellParser,
     ChunkReader,
+    DateOrderVote,
     FormatVote,
 )
 from oddbits.kinds.table.columns import Column, DateColumn, NumericColumn
@@ -148,7 +148,7 @@ class Schema(Stored, tag="schema"):
         """Encode `cells`, whose first columns are the modelled ones in order."""
         if isinstance(cells, np.ndarray) and cells.dtype == object:
             values = [
-                np.array([column.parse_cell(cell, parser) for cell in column_cells], np.float64)
+                column.parse_objects(column_cells, parser)
                 for column, column_cells in zip(self.columns, cells.T.tolist(), strict=False)
             ]
         elif isinstance(cells, np.ndarray) and self.is_numeric:
@@ -268,7 +268,7 @@ def create_parser(
         source.name,
         options,
         FormatVote(DECIMAL_PATTERNS, read_columns, numeric_names, decimal),
-        FormatVote(DATE_ORDER_PATTERNS, read_columns, date_names, dates),
+        DateOrderVote(read_columns, date_names, dates),
         default_decimal=decimal if schema and schema.is_decimal_explicit else None,
         separator=getattr(source, "separator", None),
         is_spreadsheet=isinstance(source, Workbook),

@@ -41,6 +41,10 @@ class Column(Stored, ABC):
     def parse_cells(self, cells: pl.Series, parser: CellParser) -> Array:
         """Return `parse_cell` of each cell."""
 
+    def parse_objects(self, cells: Sequence[Any], parser: CellParser) -> Array:
+        """Return `parse_cell` of each of a few cells, without the overhead of Polars."""
+        return np.array([self.parse_cell(cell, parser) for cell in cells], np.float64)
+
     def compute_features(self, values: Array) -> list[Array]:
         """Convert N parsed values to one array of N values for each entry of `levels`."""
         return [values]

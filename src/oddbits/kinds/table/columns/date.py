@@ -3,24 +3,22 @@
 __lazy_modules__ = ["polars"]
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from functools import partial
 from typing import Any, Self
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
 
 from oddbits.core.space import Array
 from oddbits.io.tables.names import truncate_text
-from oddbits.io.tables.parsing import GMT_PREFIX, format_cell, is_missing, parse_duration
-from oddbits.kinds.table.cell_parser import CellParser, fill_unparsed, map_distinct
+from oddbits.io.tables.parsing import format_cell, is_missing, parse_duration
+from oddbits.io.timestamps import DAY_SECONDS, parse_timestamps, to_datetimes
+from oddbits.kinds.table.cell_parser import CellParser
 from oddbits.kinds.table.columns.base import decode_codes
 from oddbits.kinds.table.columns.scalar import ScalarColumn, find_sentinels
 
 HOUR_SECONDS = 3_600
-DAY_SECONDS = 24 * HOUR_SECONDS
 YEAR_SECONDS = 365.25 * DAY_SECONDS
 SPREADSHEET_EPOCH_DAY = 25_569
 """The serial number of 1970-01-01."""
@@ -33,7 +31,7 @@ CYCLES = {
 
 @dataclass(eq=False)
 class DateColumn(ScalarColumn, tag="column.date"):
-    """Dates keep increasing, so only their cycles and their plausible range are modelled.
+    """Dates keep increasing, so only their cycles and their plausible range are modeled.
 
     A parsed value is the local time in seconds since 1970. The first feature is 0 for a plausible
     date and k for the k-th sentinel. The other features are the `cycles`.
@@ -46,10 +44,8 @@ class DateColumn(ScalarColumn, tag="column.date"):
     time_zone: str | int | None = None
     """The zone name or UTC offset in seconds of the training data, to which times in UTC are
     converted. If it is `UTC`, all times with an offset are converted to it."""
-    inverts_gmt_offsets: bool = False
-    """Whether `GMT+2` is read as two hours behind UTC, as models of formats 1 and 2 were fitted."""
 
-    def fit_time_zone(self, cells: pl.Series, parser: CellParser) -> Self:
+    def fit_time_zone(self, cells: pl.Series) -> Self:
         """Return a copy with the zone of `cells`, if they are all in one."""
         if isinstance(cells.dtype, pl.Datetime):
             return replace(self, time_zone=cells.dtype.time_zone)
@@ -58,7 +54,7 @@ class DateColumn(ScalarColumn, tag="column.date"):
         sample = cells.drop_nulls().gather_every(len(cells) // 1000 + 1)
         if sample.str.strip_chars().str.ends_with("Z").sum() > len(sample) / 2:
             return replace(self, time_zone="UTC")
-        offsets = parser.parse_plain_timestamps(sample, self.name)[1]
+        offsets = parse_timestamps(sample.to_list()).offsets
         offsets = np.sort(offsets[np.isfinite(offsets)])
         if not len(offsets) or np.ptp(offsets) > HOUR_SECONDS:
             return self
@@ -94,55 +90,81 @@ class DateColumn(ScalarColumn, tag="column.date"):
         return [1 + len(self.sentinels)] + [len(CYCLES[cycle]) for cycle in self.cycles]
 
     def parse_cell(self, cell: Any, parser: CellParser) -> float:
-        if is_missing(text := format_cell(cell)):
-            return math.nan
-        if len(text) == 8 and text.isdecimal() and text[:2] in ("19", "20", "99"):
-            text = f"{text[:4]}-{text[4:6]}-{text[6:]}"
-        if text.replace(".", "", 1).isdecimal():
-            if (number := float(text)) < 1e6:
-                return round((number - SPREADSHEET_EPOCH_DAY) * DAY_SECONDS)
-            unit = next((unit for unit in (1, 1e3, 1e6, 1e9) if number < 1e11 * unit), None)
-            return self._convert_zone(number / unit, 0) if unit else math.inf
-        if (timestamp := parser.parse_timestamp(text, self.name)) is None:
-            # Formats 1 and 2 modelled a spreadsheet's times of day as dates on its day 0.
-            is_time_column = self.earliest < _SPREADSHEET_DAY_ZERO < self.latest < 0
-            if is_time_column and (seconds := parse_duration(text)) is not None:
-                return _SPREADSHEET_DAY_ZERO + seconds
-            return self.parse_placeholder(text)
-        local_time = timestamp.replace(tzinfo=UTC).timestamp()
-        if (offset := timestamp.utcoffset()) is None:
-            return local_time
-        sign = -1 if self.inverts_gmt_offsets and GMT_PREFIX.search(text) else 1
-        return self._convert_zone(local_time, sign * offset.total_seconds())
+        return float(self.parse_objects([cell], parser)[0])
+
+    def parse_objects(self, cells: Sequence[Any], parser: CellParser) -> Array:
+        return self._parse_texts(list(map(format_cell, cells)), parser)
 
     def parse_cells(self, cells: pl.Series, parser: CellParser) -> Array:
-        parse = partial(self.parse_cell, parser=parser)
-        if cells.dtype == pl.String:
-            local_times, offsets = parser.parse_plain_timestamps(cells, self.name)
-        elif cells.dtype not in (pl.Date, pl.Datetime):
-            return map_distinct(cells, parse)
-        elif getattr(cells.dtype, "time_zone", None) is None or self.time_zone == "UTC":
-            return _get_seconds(cells)
-        else:
+        if cells.dtype in (pl.Date, pl.Datetime):
+            zone = getattr(cells.dtype, "time_zone", None)
+            if zone is None or self.time_zone == "UTC":
+                return _get_seconds(cells)
             local_times = _get_seconds(cells.dt.replace_time_zone(None))
-            if self.time_zone == getattr(cells.dtype, "time_zone", None):
+            if zone == self.time_zone:
                 return local_times
-            offsets = local_times - _get_seconds(cells)
-        if self.time_zone == "UTC":
-            local_times = local_times - np.nan_to_num(offsets)
-        elif self.time_zone is not None:
-            local_times = np.where(offsets == 0, np.nan, local_times)  # `parse` converts these.
-        return fill_unparsed(local_times, cells, parse)
+            return self._convert_zone(local_times, local_times - _get_seconds(cells))
+        if cells.dtype.is_numeric():
+            return self._parse_numbers(cells.cast(pl.Float64).to_numpy())
+        if cells.dtype != pl.String:
+            return self.parse_objects(cells.to_list(), parser)
+        numbers = cells.cast(pl.Float64, strict=False)
+        if numbers.null_count() == cells.null_count():
+            return self._parse_numbers(numbers.to_numpy())
+        runs = cells.fill_null("").rle().struct.unnest()  # Consecutive rows often share a time.
+        return self._parse_texts(runs["value"].to_list(), parser).repeat(runs["len"].to_numpy())
 
-    def _convert_zone(self, local_time: float, offset: float) -> float:
+    def _parse_texts(self, texts: Sequence[str], parser: CellParser) -> Array:
+        times = self._convert_zone(*self._parse_timestamps(texts, parser))
+        if len(rows := np.flatnonzero(np.isnan(times))):
+            others = [texts[row] for row in rows.tolist()]
+            values = {text: self._parse_other(text.strip()) for text in set(others)}
+            times[rows] = list(map(values.get, others))
+        return times
+
+    def _parse_timestamps(self, texts: Sequence[str], parser: CellParser) -> tuple[Array, Array]:
+        return parser.parse_timestamps(texts, self.name)
+
+    def _parse_other(self, text: str) -> float:
+        """Parse a cell that is not written as a timestamp."""
+        if is_missing(text):
+            return math.nan
+        if text.replace(".", "", 1).isdecimal():
+            return float(self._parse_numbers(np.array([float(text)]))[0])
+        # A spreadsheet's times of day are dates on its day 0, if their type is set to date.
+        is_time_column = self.earliest < _SPREADSHEET_DAY_ZERO < self.latest < 0
+        if is_time_column and (seconds := parse_duration(text)) is not None:
+            return _SPREADSHEET_DAY_ZERO + seconds
+        return self.parse_placeholder(text)
+
+    def _parse_numbers(self, numbers: Array) -> Array:
+        """Parse spreadsheet dates, Unix times in s, ms, µs or ns, and digits such as 20240131."""
+        numbers = np.where((numbers < 0) | (numbers >= 1e20), np.inf, numbers)
+        units = 1e3 ** np.searchsorted([1e11, 1e14, 1e17], numbers, "right")
+        times = self._convert_zone(numbers / units, np.zeros(len(numbers)))
+        is_serial = numbers < 1e6
+        times[is_serial] = np.rint((numbers[is_serial] - SPREADSHEET_EPOCH_DAY) * DAY_SECONDS)
+        if len(rows := np.flatnonzero(has_date_digit_count(numbers))):
+            texts = numbers[rows].astype(np.int64).astype(str).tolist()
+            dates = parse_timestamps(texts).readings[0]
+            is_day = (numbers[rows] >= 1.9e7) & (numbers[rows] < 2.1e7)
+            times[rows] = np.where(np.isnan(dates), np.where(is_day, np.inf, times[rows]), dates)
+        return times
+
+    def _convert_zone(self, local_times: Array, offsets: Array) -> Array:
+        if self.time_zone is None:
+            return local_times
         if self.time_zone == "UTC":
-            return local_time - offset
-        if offset or self.time_zone is None or not 0 < local_time < 1e11:
-            return local_time
+            return np.where(np.isnan(offsets), local_times, local_times - offsets)
+        is_utc = (offsets == 0) & (local_times > 0) & (local_times < 1e11)
         if isinstance(self.time_zone, int):
-            return local_time + self.time_zone
-        timestamp = datetime.fromtimestamp(local_time, ZoneInfo(self.time_zone))
-        return timestamp.replace(tzinfo=UTC).timestamp()
+            return local_times + is_utc * self.time_zone
+        if not is_utc.any():
+            return local_times
+        instants = pl.Series(to_datetimes(local_times[is_utc])).dt.convert_time_zone(self.time_zone)
+        local_times = local_times.copy()
+        local_times[is_utc] = _get_seconds(instants.dt.replace_time_zone(None))
+        return local_times
 
     def compute_features(self, values: Array) -> list[Array]:
         codes = self.encode_sentinels(values, DAY_SECONDS)
@@ -177,6 +199,11 @@ class DateColumn(ScalarColumn, tag="column.date"):
     def _year_range(self) -> str:
         first, last = (_format_date(time, "Y") for time in (self.earliest, self.latest))
         return f"from {first} to {last}"
+
+
+def has_date_digit_count(numbers: Array) -> Array:
+    """Return whether each number has 8, 12 or 14 digits, like 20240131 with or without a time."""
+    return np.searchsorted([1e7, 1e8, 1e11, 1e12, 1e13, 1e14], numbers, "right") % 2 == 1
 
 
 def _get_seconds(timestamps: pl.Series) -> Array:

@@ -18,6 +18,7 @@ import polars as pl
 from oddbits.core.space import Array
 from oddbits.io.tables.names import truncate_text
 from oddbits.io.tables.parsing import format_cell, is_missing, parse_duration, parse_number
+from oddbits.io.units import get_conversion_factor
 from oddbits.kinds.table.cell_parser import CellParser, fill_unparsed, map_distinct
 from oddbits.kinds.table.columns.scalar import ScalarColumn, find_sentinels
 
@@ -36,7 +37,8 @@ class NumericColumn(ScalarColumn, tag="column.number"):
 
     resolution: float = 1.0
     units: tuple[str, ...] = ()
-    """The one unit of the training cells or, if they had none, the units that are accepted."""
+    """The commonest unit of the training cells or, if they had none, the units that are accepted.
+    Other units of the same dimension are converted to the first."""
     has_bounds: bool = False
     """Whether a censored value such as `<0.5` is valid. It is read as its bound."""
     magnitudes: tuple[float, ...] = ()
@@ -82,6 +84,8 @@ class NumericColumn(ScalarColumn, tag="column.number"):
             return round(seconds, 9) * self._get_scale(DURATION, parser)
         number_text = BOUND_PREFIX.sub("", text) if self.has_bounds else text
         value, unit = parser.parse_number(number_text, self.name)
+        if unit and self.units and (factor := get_conversion_factor(unit, self.units[0])):
+            value, unit = value * factor, self.units[0]
         if math.isinf(value) or (unit and unit not in self.units):
             return value if value == -math.inf else self.parse_placeholder(text)
         return value * self._get_scale(unit, parser)
