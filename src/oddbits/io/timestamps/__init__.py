@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from oddbits.core.space import Array
 from oddbits.io.timestamps.layouts import (
     DATES,
     HEADER_LENGTH,
+    LOG_CLOCK,
     LOG_TIMESTAMP,
+    MAX_DATE_LENGTH,
     NO_OFFSET,
     Form,
     extract_fields,
@@ -58,34 +60,45 @@ def parse_timestamps(texts: Sequence[str], default_year: int | None = None) -> T
     >>> parse_timestamps(["1970-01-02 01:00+01:00", "2 Jan 1970"])
     Timestamps(readings=array([[90000., 86400.]]), offsets=array([3600.,   nan]))
     """
-    fields = extract_fields(texts, default_year)
+    matrix = extract_fields(texts, default_year).astype(np.int64)
+    # The arithmetic takes arrays or numbers alike, and numbers are much faster for one text.
+    fields: Any = matrix[:, 0].tolist() if len(texts) == 1 else matrix
     hour, minute, second, microsecond, epoch, offset, half, form = fields[:DATES]
-    hour = np.where(half > 0, hour % 12 + 12 * (half - 1), hour)
+    hour = hour + (half > 0) * (12 * (half - 1) - 12 * (hour // 12))
     clock = (hour * 60 + minute) * 60 + second
-    year, month, day = fields[DATES::3], fields[DATES + 1 :: 3], fields[DATES + 2 :: 3]
-    is_valid = (month >= 1) & (month <= 12) & (day >= 1) & (minute < 60) & (second <= 60)
-    is_valid &= (clock <= DAY_SECONDS) & ((np.abs(offset) < DAY_SECONDS) | (offset == NO_OFFSET))
-    if has_forms := form.any():
-        year = np.where(form == Form.SHORT_YEAR, 1970 + (year - 70) % 100, year)
-        is_valid &= (form < Form.DIGITS) | ((year >= 1800) & (year < 2200)) | (year >= 9900)
-    index = (np.where(is_valid, 12 * year + month, 1) - 1).astype(np.intp)
-    days = (month_starts := _get_month_starts())[index] + day - 1
-    is_valid &= (days < month_starts[index + 1]) & (year >= 1)
-    if has_forms and (is_week := form == Form.WEEK).any():  # January 4 is in week 1.
-        mondays = days - day + 4 - (days - day + 7) % 7 + 7 * (day - 1)
-        days = np.where(is_week, mondays, days)
-        is_valid |= is_week & (index > 0) & (day <= 53)
-    readings = np.where(is_valid, days * DAY_SECONDS + clock + epoch + microsecond / 1e6, np.nan)
-    return Timestamps(readings, np.where((offset == NO_OFFSET) | (day[0] == 0), np.nan, offset))
+    has_offset = (offset != NO_OFFSET) & (fields[DATES + 2] > 0)
+    is_valid = (minute < 60) & (second <= 60) & (clock <= DAY_SECONDS)
+    is_valid &= (offset == NO_OFFSET) | (abs(offset) < DAY_SECONDS)
+    readings = []
+    for start in range(DATES, len(fields), 3):
+        days, is_date = _count_days(form, *fields[start : start + 3])
+        seconds = days * DAY_SECONDS + clock + epoch + microsecond / 1e6
+        readings.append(np.where(is_valid & is_date, seconds, np.nan))
+    offsets = np.where(has_offset, offset, np.nan).reshape(-1)
+    return Timestamps(np.array(readings).reshape(len(readings), -1), offsets)
 
 
-def find_timestamps(lines: Iterable[str]) -> list[str]:
+def _count_days(form: Any, year: Any, month: Any, day: Any) -> tuple[Any, Any]:
+    """Return the days since 1970 of dates of the given `Form`, and whether each is valid."""
+    year = year + (form == Form.SHORT_YEAR.value) * (1900 + 100 * (year < 70))
+    is_valid = (year >= 1) & (month >= 1) & (month <= 12) & (day >= 1)
+    is_valid &= (form < Form.DIGITS.value) | ((year >= 1800) & (year < 2200)) | (year >= 9900)
+    index, month_starts = is_valid * (12 * year + month - 1), _get_month_starts()
+    first_day, next_first_day = month_starts.take([index, index + 1])
+    is_week = form == Form.WEEK.value  # January 4 is in week 1.
+    days = first_day + day - 1 + is_week * (6 * day - 3 - (first_day + 6) % 7)
+    return days, is_valid & (day <= next_first_day - first_day + 22 * is_week)
+
+
+def find_timestamps(lines: Sequence[str]) -> list[str]:
     """Return the text of the first timestamp in the header of each log line, or ""."""
-    matches = map(LOG_TIMESTAMP.search, lines, repeat(0), repeat(HEADER_LENGTH))
+    clocks = map(LOG_CLOCK.search, lines, repeat(0), repeat(HEADER_LENGTH))
+    starts = [clock.start() - MAX_DATE_LENGTH if clock else HEADER_LENGTH for clock in clocks]
+    matches = map(LOG_TIMESTAMP.search, lines, starts, repeat(HEADER_LENGTH))
     return [match[0] if match else "" for match in matches]
 
 
-def parse_line_times(lines: Iterable[str], order: str | None = None) -> Array:
+def parse_line_times(lines: Sequence[str], order: str | None = None) -> Array:
     """Return the first timestamp of each log line as Unix time in seconds, or NaN.
 
     A time without an offset is taken as UTC. Without `order`, 24/03/04 has its year first, as
@@ -95,8 +108,8 @@ def parse_line_times(lines: Iterable[str], order: str | None = None) -> Array:
     [86400.5, 86400.0, nan]
     """
     timestamps = parse_timestamps(find_timestamps(lines), DEFAULT_YEAR)
-    offsets = np.where(np.isnan(timestamps.offsets), 0, timestamps.offsets)
-    return timestamps.get_local_times(order or "year-first") - offsets
+    local_times = timestamps.get_local_times(order or "year-first")
+    return np.where(np.isnan(timestamps.offsets), local_times, local_times - timestamps.offsets)
 
 
 def to_datetimes(seconds: Iterable[float]) -> Array:
@@ -108,4 +121,4 @@ def to_datetimes(seconds: Iterable[float]) -> Array:
 @cache
 def _get_month_starts() -> Array:
     """Return the first day of each month from year 0, in days since 1970."""
-    return np.arange(-1970 * 12, 8030 * 12 + 1).astype("M8[M]").astype("M8[D]").astype(np.float64)
+    return np.arange(-1970 * 12, 8030 * 12 + 1).astype("M8[M]").astype("M8[D]").astype(np.int64)

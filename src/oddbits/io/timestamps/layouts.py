@@ -25,7 +25,7 @@ _YEAR = r"(?:\d{4}|\d\d(?![\d:]))"
 _DATE = rf"""\d{{4}} [-/.] \d\d? [-/.] \d\d?+ | \d\d? [-/.] \d\d? [-/.] (?:\d\d){{1,2}}+
     | \d{{8}} | \d{{6}} (?=\ \d{{6}}\b) | {_DAY} [-/.\ ]* {_MONTH} [-/,\ ]* {_YEAR}
     | \d{{4}} [-/\ ] {_MONTH} [-/\ ] \d\d? | {_MONTH} [-/\ ]+ {_DAY} (?: [-/,\ ]+ {_YEAR} )?
-    | \d{{4}} (?=\ \d\d:\d\d:\d\d)"""
+    | [IWEF]? \d{{4}} (?=\ \d\d:\d\d:\d\d)"""
 _PERIOD = rf"""\d{{4}} (?: [-/M] \d\d | [-\ ]? Q\d | -W\d\d | [-\ ] {_MONTH} )
     | (?: {_MONTH} | Q\d ) [-\ ] \d{{4}}"""
 _TIMESTAMP = re.compile(
@@ -43,13 +43,16 @@ _TIMESTAMP = re.compile(
 )
 """Zone names are ignored, since they are ambiguous. So is the last day of a period."""
 LOG_TIMESTAMP = re.compile(
-    rf"""(?: \b | (?<=\b[IWEF]) ) (?: {_DATE} ) (?: [-T_:] | ,?\ + | \ [-@]\  )
+    rf"""\b (?: (?=\d|\w\d|\w\w\w\b) (?: {_DATE} ) (?: [-T_:] | ,?\ + | \ [-@]\  )
         (?: \d\d? [:.] \d\d? [:.] \d\d?+ | \d{{6}} )
         (?: [.,:] \d++ )? (?: \ [AP]M \b )? (?: Z | \ (?:UTC|GMT) )?
         (?: \ ? [-+] [01]\d (?: :? [0-5]\d )? \b | (?: \ [A-Z]{{3,4}} )? \ (?:19|20)\d\d \b )?
-      | (?<![-.:=_/\w]) (?<!.{{11}}) 1\d{{9}} \.? \d{{0,9}} \b""",
+      | (?<![-.:=_/\w]) (?<!.{{11}}) 1\d{{9}} \.? \d{{0,9}} \b )""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
+LOG_CLOCK = re.compile(r"[0-9](?:[:.][0-9][0-9]?:[0-9]|[0-9]{5}|[0-9]\.[0-9][0-9]\.[0-9][0-9])")
+"""A fast test for where `LOG_TIMESTAMP` may match, at most `MAX_DATE_LENGTH` characters earlier."""
+MAX_DATE_LENGTH = 18
 _UNIX_TIME = re.compile(rb"\d{10}\.?(?P<fraction>\d*)")
 _DIGITS = re.compile(rb"\d+")
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
@@ -57,7 +60,7 @@ _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 # The fields of a layout. The year, month and day follow, once for each date order if it matters.
 _HOUR, _MINUTE, _SECOND, _MICROSECOND, _EPOCH, _OFFSET, _HALF, _FORM, DATES = range(9)
 _FIELD_COUNT = DATES + 9
-NO_OFFSET = 1e6
+NO_OFFSET = 10**6
 
 
 class Form(IntEnum):
@@ -157,8 +160,8 @@ def _weigh_date(
     start, stop = match.span("date" if match["date"] else "period")
     text = match.string[start:stop].lower()
     spans = [number.span() for number in _DIGITS.finditer(match.string, start, stop)]
-    if text.isdigit() and len(text) == 4:  # The month and day of glog.
-        month_day = [weigh(start, start + 2), weigh(start + 2, stop)]
+    if match["date"] and len(spans) == 1 and len(text) < 6:  # The month and day of glog.
+        month_day = [weigh(stop - 4, stop - 2), weigh(stop - 2, stop)]
         return (Form.FULL, [default_year * one, *month_day]) if default_year else None
     if text.isdigit():
         spans = [(start, stop - 4), (stop - 4, stop - 2), (stop - 2, stop)]
