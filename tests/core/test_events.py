@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from oddbits.core import events
-from oddbits.core.events import EventMerger
+from oddbits.core.events import EventMerger, EventPolicy
 from oddbits.core.result import Result
 
 
@@ -39,8 +39,53 @@ def test_filtering_a_result_does_not_join_its_events():
     assert result[result.flagged].events() == result.events()
 
 
+def build_keyed_result(keys, policy, **columns):
+    """Flag each sample whose key is not a period."""
+    flags = [key != "." for key in keys]
+    return build_result(flags, event_key=np.fromiter(keys, object), event_policy=policy, **columns)
+
+
+def list_events(result):
+    return [(event.start, event.end, "".join(event.keys), event.state) for event in result.events()]
+
+
+def test_new_keys_within_the_burst_gap_are_one_event():
+    result = build_keyed_result("ab.c..d.a....", EventPolicy(gap=8, burst_gap=2))
+    assert list_events(result) == [(0, 8, "abc", "open"), (6, 6, "d", "open")]
+
+
+def test_an_event_is_resolved_after_the_gap():
+    result = build_keyed_result("a..a...a..", EventPolicy(gap=2))
+    assert list_events(result) == [(0, 3, "a", "resolved"), (7, 7, "a", "open")]
+
+
+def test_the_timeout_replaces_the_gap_if_there_are_timestamps():
+    times = np.array([0, 1, 2, 3, 4, 100], "datetime64[s]").astype("datetime64[us]")
+    result = build_keyed_result("a...aa", EventPolicy(gap=1, timeout=60), time=times)
+    assert list_events(result) == [(0, 4, "a", "resolved"), (5, 5, "a", "open")]
+
+
+def test_a_later_channel_opens_its_own_event():
+    keys = [("a",), ("a",), ("a",), ("a", "b"), ("b",)]
+    result = build_keyed_result(keys, EventPolicy(gap=4, burst_gap=2))
+    assert list_events(result) == [(0, 3, "a", "open"), (3, 4, "b", "open")]
+    assert [event.key for event in result.events()] == ["", ""]
+
+
+def test_a_flag_after_a_new_baseline_opens_another_event():
+    result = build_keyed_result("aaa.a....", EventPolicy(3, 8), is_baseline=np.arange(9) == 2)
+    assert list_events(result) == [(0, 2, "a", "baseline"), (4, 4, "a", "resolved")]
+
+
+def test_an_event_is_reported_when_it_opens_and_when_it_closes():
+    result, merger = build_result([0, 1, 1, 0]), EventMerger()
+    transitions = [merger.track_result(result[row : row + 1]) for row in range(4)]
+    states = [[(event.state, event.count) for event in events] for events in transitions]
+    assert states == [[], [("open", 1)], [], [("resolved", 2)]]
+
+
 def test_flags_with_one_key_merge_across_other_samples():
-    result = build_result([1, 1, 0, 1, 1], event_key=np.array(["a", "b", "", "b", "a"], object))
+    result = build_keyed_result("ab.ba", EventPolicy(gap=10))
     assert [(e.key, e.start, e.end, e.count) for e in result.events()] == [
         ("a", 0, 4, 2),
         ("b", 1, 3, 2),
@@ -49,7 +94,7 @@ def test_flags_with_one_key_merge_across_other_samples():
 
 def test_the_least_recently_extended_key_is_closed_at_the_limit(monkeypatch):
     monkeypatch.setattr(events, "MAX_OPEN_EVENT_COUNT", 2)
-    result = build_result([1] * 4, event_key=np.array(list("abac"), object))
+    result = build_keyed_result("abac", EventPolicy(gap=10))
     assert [event.key for event in EventMerger().add_result(result)] == ["b"]
 
 
@@ -57,13 +102,17 @@ def test_the_least_recently_extended_key_is_closed_at_the_limit(monkeypatch):
 @given(
     st.lists(st.tuples(st.booleans(), st.sampled_from(["", "", "a", "b"])), min_size=1),
     st.lists(st.integers(0, 20)),
+    st.builds(EventPolicy, st.integers(0, 4), st.integers(0, 3), st.sampled_from([1.5, np.inf])),
 )
-def test_events_are_independent_of_chunking_and_cover_every_flag(samples, offsets):
+def test_events_are_independent_of_chunking_and_cover_every_flag(samples, offsets, policy):
     flags, keys = zip(*samples, strict=True)
-    result, merger = build_result(flags, event_key=np.array(keys, object)), EventMerger()
+    times = (np.arange(len(flags)) ** 2 // 10).astype("datetime64[s]")
+    result = build_result(flags, event_key=np.array(keys, object), event_policy=policy, time=times)
+    merger = EventMerger()
     chunks = [result[start:stop] for start, stop in pairwise([0, *sorted(offsets), None])]
     streamed = [event for chunk in chunks for event in merger.add_result(chunk)]
-    assert streamed + merger.close_events() == result.events()
+    streamed += merger.close_events()
+    assert sorted(streamed, key=lambda event: event.number) == result.events()
     assert sum(event.count for event in result.events()) == sum(flags)
     run_lengths = [len(list(run)) for flagged, run in groupby(flags) if flagged]
     assert [event.count for event in build_result(flags).events()] == run_lengths

@@ -1,28 +1,50 @@
 """Streaming of events to a file."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
 
 import polars as pl
 
-from oddbits.cli.writers import open_result_file
+from oddbits.cli.writers import ResultWriter, open_journal, open_result_file
 from oddbits.core.events import EVENT_COLUMNS, Event, EventMerger
 from oddbits.core.result import Result
+from oddbits.io.files import is_pipe
 
 
 @contextmanager
-def open_event_file(path: Path) -> Iterator[Callable[[Result], None]]:
-    """Yield a function that takes each chunk of results, and writes the events that it closes."""
+def open_event_file(path: Path, is_live: bool) -> Iterator[Callable[[Result], None]]:
+    """Yield a function that takes each chunk of results, and writes its events to `path`.
+
+    The finished file has one row for each event. Until then, if the input `is_live`, `path` is a
+    journal with one row when an event opens and another when it closes.
+    """
     merger = EventMerger()
-    with open_result_file(path) as writer:
-        yield lambda result: writer.write_frame(_build_frame(merger.add_result(result)))
-        writer.write_frame(_build_frame(merger.close_events()))
+    with ExitStack() as stack:
+        final = None if is_live and is_pipe(path) else stack.enter_context(open_result_file(path))
+        journal = stack.enter_context(open_journal(path, append=False)) if is_live else None
+
+        def write_result(result: Result) -> None:
+            transitions = merger.track_result(result)
+            if journal:
+                write_events(journal, transitions)
+            if final:
+                write_events(final, [event for event in transitions if event.state != "open"])
+
+        yield write_result
+        if final:
+            write_events(final, merger.close_events())
 
 
-def _build_frame(events: list[Event]) -> pl.DataFrame:
+def write_events(writer: ResultWriter, events: Sequence[Event]) -> None:
+    """Write a row for each event. In CSV and TSV, `keys` is a JSON array."""
     columns = {name: [getattr(event, name) for event in events] for name in EVENT_COLUMNS}
     for name in ("start_time", "end_time"):
         columns[name] = [t.isoformat() if isinstance(t, datetime) else t for t in columns[name]]
-    return pl.DataFrame(columns).fill_nan(None)
+    columns["keys"] = [
+        json.dumps(keys, ensure_ascii=False) if writer.separator else list(keys)
+        for keys in columns["keys"]
+    ]
+    writer.write_frame(pl.DataFrame(columns, strict=False).fill_nan(None))

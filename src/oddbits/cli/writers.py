@@ -1,5 +1,7 @@
 """Streaming of results as CSV, TSV or JSON Lines, optionally compressed."""
 
+__lazy_modules__ = ["xopen"]
+
 import io
 import json
 import signal
@@ -11,12 +13,13 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from xopen import xopen
 
 from oddbits.cli.terminal import CONTROL_PATTERN
 from oddbits.core.errors import OddbitsError
 from oddbits.core.result import Result
 from oddbits.core.space import Array
-from oddbits.io.files import get_suffix, is_pipe, open_output
+from oddbits.io.files import COMPRESSIONS, get_suffix, is_pipe, open_output
 
 FORMULA_PATTERN = r"^(?:\s*[=@]|\s+[+\-]|[\t\r]|[+\-](?:$|[0-9.]*[^0-9.]))"
 """The start of a text that a spreadsheet evaluates, unless it is a signed number."""
@@ -30,30 +33,28 @@ class ResultWriter:
     def __init__(
         self, write_bytes: Callable[[bytes], Any], separator: str | None, is_terminal: bool
     ) -> None:
-        self._write_bytes, self._separator, self._is_terminal = write_bytes, separator, is_terminal
-        self._has_header = False
+        self._write_bytes, self.separator, self._is_terminal = write_bytes, separator, is_terminal
+        self.has_header = False
         # Importing Polars makes a blocked read resume after SIGINT. This undoes it.
         signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
 
     def write_result(self, result: Result) -> None:
         columns = result.get_columns().items()
         frame = pl.DataFrame([_build_column(name, values) for name, values in columns])
-        if self._separator is None:
+        if self.separator is None:
             self._write_bytes(_encode_json_lines(frame, result.findings))
         else:
             self.write_frame(frame)
 
     def write_frame(self, frame: pl.DataFrame) -> None:
         buffer = io.BytesIO()
-        if self._separator is None:
+        if self.separator is None:
             frame.write_ndjson(buffer)
         else:
             escaped = frame.with_columns(_build_escape_expression(self._is_terminal))
-            escaped.write_csv(
-                buffer, include_header=not self._has_header, separator=self._separator
-            )
+            escaped.write_csv(buffer, include_header=not self.has_header, separator=self.separator)
         self._write_bytes(buffer.getvalue())
-        self._has_header = True
+        self.has_header = True
 
 
 @contextmanager
@@ -63,11 +64,7 @@ def open_result_file(path: Path) -> Iterator[ResultWriter]:
     Raises:
         OddbitsError: If the suffix names an unsupported format.
     """
-    if (suffix := get_suffix(path)) not in SEPARATORS:
-        raise OddbitsError(
-            f"results are written as .csv, .tsv or .jsonl, not {suffix}; to compress them, "
-            "append .gz, .bz2, .xz or .zst"
-        )
+    separator = _get_separator(path)
     with open_output(path) as stream:
         is_device = is_pipe(path)
 
@@ -76,7 +73,35 @@ def open_result_file(path: Path) -> Iterator[ResultWriter]:
             if is_device:  # The reader gets each chunk without delay.
                 stream.flush()
 
-        yield ResultWriter(write_bytes, SEPARATORS[suffix], is_device and stream.isatty())
+        yield ResultWriter(write_bytes, separator, is_device and stream.isatty())
+
+
+@contextmanager
+def open_journal(path: Path, append: bool) -> Iterator[ResultWriter]:
+    """Like `open_result_file`, but write in place, so that each write completes the file."""
+    separator, compression = _get_separator(path), COMPRESSIONS.get(path.suffix.lower())
+    with path.open("ab" if append else "wb") as file:
+
+        def write_bytes(content: bytes) -> None:
+            if compression and content:  # Each format allows concatenated streams.
+                with xopen(file, "wb", threads=0, format=compression) as stream:
+                    stream.write(content)
+            else:
+                file.write(content)
+            file.flush()
+
+        writer = ResultWriter(write_bytes, separator, file.isatty())
+        writer.has_header = path.stat().st_size > 0
+        yield writer
+
+
+def _get_separator(path: Path) -> str | None:
+    if (suffix := get_suffix(path)) not in SEPARATORS:
+        raise OddbitsError(
+            f"results are written as .csv, .tsv or .jsonl, not {suffix}; to compress them, "
+            "append .gz, .bz2, .xz or .zst"
+        )
+    return SEPARATORS[suffix]
 
 
 def _encode_json_lines(frame: pl.DataFrame, findings: Array) -> bytes:

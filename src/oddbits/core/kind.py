@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from oddbits.core.errors import OddbitsError
+from oddbits.core.events import EventPolicy
 from oddbits.core.finding import Explanation, Finding
 from oddbits.core.model import Model
 from oddbits.core.options import ReadOptions
@@ -84,6 +85,8 @@ class Chunk:
     """The mask over `ids` of the samples that the start or the end of the input cuts off."""
     batch_labels: Array | None = None
     """The `Kind.batch_column` as dates or strings, indexed like `batch`, if `options.batch`."""
+    is_baseline: Array | None = None
+    """`Result.is_baseline`, indexed like `ids`. Every chunk of an input has it, or none does."""
 
     @property
     def readable(self) -> Array:
@@ -149,6 +152,8 @@ class Kind(Stored, ABC):
     """Whether `read` encodes a sample using earlier ones, so that the input cannot be split."""
     merges_records: ClassVar[bool] = False
     """Whether a sample consists of several records, so that results do not align with the input."""
+    event_policy: ClassVar[EventPolicy] = EventPolicy()
+    """How flags merge into events, given their `compute_event_keys`."""
     has_file_batches: ClassVar[bool] = False
     """Whether a file holds many samples, so that each training file can be a past batch."""
     string_is_ambiguous: ClassVar[bool] = False
@@ -239,10 +244,25 @@ class Kind(Stored, ABC):
             for bits in compute_bits(evidence, self.reference).tolist()
         ]
 
-    def compute_event_keys(self, chunk: Chunk, rows: Array) -> Sequence[str] | None:
+    def flush_stream(self, stream_state: dict[str, Any], idle_seconds: float) -> Iterator[Chunk]:
+        """Yield the samples that `read` holds back, if `idle_seconds` without input ends them.
+
+        They are removed from `stream_state`. Infinity ends all of them.
+        """
+        return iter(())
+
+    @property
+    def silence_timeout(self) -> float | None:
+        """The seconds without a sample after which data is missing, if samples are regular."""
+        return None
+
+    def compute_event_keys(
+        self, chunk: Chunk, rows: Array
+    ) -> Sequence[str | tuple[str, ...]] | None:
         """Return the key by which each flagged sample of `chunk.batch[rows]` merges into events.
 
-        `rows` may be empty. A kind that always returns None merges consecutive flags instead.
+        `rows` may be empty, and includes the rows of `chunk.is_baseline`. A tuple names several
+        channels. If a kind always returns None, all of its flags have one key.
         """
         return None
 

@@ -3,19 +3,19 @@
 __lazy_modules__ = ["pandas"]
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from oddbits.core.events import Event, EventMerger
+from oddbits.core.events import Event, EventMerger, EventPolicy
 from oddbits.core.finding import create_empty_findings
 from oddbits.core.space import Array
 
 COLUMNS = ("id", "status", "score", "p_value", "flagged", "model_bits", "reference_bits", "reason")
 ARRAY_FIELDS = (*COLUMNS, "size", "preview")
-OPTIONAL_FIELDS = ("time", "event_key", "values", "findings", "index")
+OPTIONAL_FIELDS = ("time", "event_key", "values", "findings", "index", "is_baseline")
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,13 +52,16 @@ class Result:
     time: Array | None = None
     """The time of each sample, as `datetime64[us]` or numbers, if the samples have times."""
     event_key: Array | None = None
-    """Strings by which `events` merges flags, if the kind defines them."""
+    """The string, or the tuple of channel names, by which `events` merges each flag."""
     values: Array | None = None
     """The N×C channel values of a series, which a report plots."""
     findings: Array = None  # type: ignore[assignment]
     """For each sample, the tuple of `Finding` records from which its `reason` is rendered."""
     index: Any = None
     """The index of the input, if that is a pandas object with one row for each sample."""
+    is_baseline: Array | None = None
+    """The mask of the samples at which the channels in `event_key` adopt a new level."""
+    event_policy: EventPolicy = field(default_factory=EventPolicy)
 
     def __post_init__(self) -> None:
         if self.findings is None:
@@ -73,7 +76,7 @@ class Result:
             name: np.concatenate([getattr(part, name) for part in parts])
             for name in parts[0]._get_arrays().keys() - {"index"}
         }
-        return cls(**arrays, alpha=parts[0].alpha)
+        return cls(**arrays, alpha=parts[0].alpha, event_policy=parts[0].event_policy)
 
     def get_columns(self) -> dict[str, Array]:
         """Return the output columns by name."""
@@ -101,9 +104,10 @@ class Result:
         return replace(self, reason=np.where(mask, "", self.reason), findings=findings)
 
     def events(self) -> list[Event]:
-        """Merge the flags into events: consecutive rows of a series, or log lines by template."""
+        """Merge the flags into incidents, in order of their start."""
         merger = EventMerger()
-        return merger.add_result(self) + merger.close_events()
+        events = merger.add_result(self) + merger.close_events()
+        return sorted(events, key=lambda event: event.number)
 
     def offset_ids(self, offset: int) -> Result:
         """Return a copy with `offset` added to integer ids. Names are unchanged."""

@@ -129,7 +129,9 @@ class FittedDetector(Stored, tag="detector"):
         columns = score, p_value, flagged, model_bits, reference_bits, reason, size, preview
         event_key = self._compute_event_keys(chunk, indices, flagged)
         return Result(
-            chunk.ids, status, *columns, alpha, chunk.times, event_key, chunk.values, findings
+            *(chunk.ids, status, *columns, alpha, chunk.times, event_key, chunk.values, findings),
+            is_baseline=chunk.is_baseline,
+            event_policy=self.kind.event_policy,
         )
 
     def localize_chunk(self, chunk: Chunk, evidence: Evidence) -> list[AnomalyMap | None]:
@@ -174,11 +176,12 @@ class FittedDetector(Stored, tag="detector"):
         return render_explanations(list(explanations), self.kind.finding_separator)
 
     def _compute_event_keys(self, chunk: Chunk, indices: Array, flagged: Array) -> Array | None:
-        rows = np.flatnonzero(flagged[indices])
+        has_key = flagged if chunk.is_baseline is None else flagged | chunk.is_baseline
+        rows = np.flatnonzero(has_key[indices])
         if (keys := self.kind.compute_event_keys(chunk, rows)) is None:
             return None
         event_key = np.full(len(flagged), "", object)
-        event_key[indices[rows]] = keys
+        event_key[indices[rows]] = np.fromiter(keys, object, len(rows))
         return event_key
 
     def _build_previews(self, chunk: Chunk, rows: Array, evidence: Evidence) -> Sequence[Preview]:

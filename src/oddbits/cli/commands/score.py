@@ -6,6 +6,7 @@ __lazy_modules__ = [
     "oddbits.cli.maps",
     "oddbits.cli.paths",
     "oddbits.cli.writers",
+    "oddbits.io.files",
     "oddbits.pipeline",
     "oddbits.report",
     "oddbits.store",
@@ -27,6 +28,7 @@ from oddbits.cli.maps import validate_map_directory, write_maps
 from oddbits.cli.paths import validate_outputs
 from oddbits.cli.terminal import Terminal
 from oddbits.cli.writers import ResultWriter, open_result_file
+from oddbits.io.files import is_pipe
 from oddbits.pipeline import score_stream
 from oddbits.report import write as write_report
 from oddbits.store import load
@@ -84,7 +86,7 @@ def command(
         stdout_writer = ResultWriter(terminal.write_stdout, ",", terminal.is_interactive)
     with (
         open_result_file(output) if output else nullcontext(stdout_writer) as writer,
-        open_event_file(events) if events else nullcontext() as write_events,
+        open_event_file(events, is_pipe(data)) if events else nullcontext() as write_events,
         open_executor(scheduler, jobs) as executor,
     ):
         chunks = score_stream(
@@ -100,10 +102,10 @@ def command(
             chunks = write_maps(chunks, map_directory)
         for result in rule.apply(chunk.result for chunk in chunks):
             summary.add_result(result)
-            if writer:
-                writer.write_result(result)
             if write_events:
                 write_events(result)
+            if writer:
+                writer.write_result(result)
             if terminal.stdout_error and not (thresholds or report or events or map_directory):
                 return
     if report:
