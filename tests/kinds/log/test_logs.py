@@ -192,7 +192,7 @@ def test_bursts_of_new_templates_keep_the_false_alarm_rate():
 
 def test_flagged_lines_merge_into_events_by_template():
     detector = Detector().fit(generate_log("exit code {}", lambda rng, _: [0]))
-    result = assess_messages(
-        detector, "exit code 9", "disk 3 is full", "exit code 0", "exit code 137"
-    )
-    assert [(event.start, event.end) for event in result.events()] == [(0, 3), (1, 1)]
+    inliers, restart = ["exit code 0"] * 20, ["stopping", "loading settings", "listening"]
+    result = assess_messages(detector, "exit code 9", *inliers, *restart, *inliers, "exit code 137")
+    events = [(event.start, event.end, len(event.keys)) for event in result.events()]
+    assert events == [(0, 44, 1), (21, 23, 3)]

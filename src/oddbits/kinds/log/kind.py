@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from oddbits.core.events import EventPolicy
 from oddbits.core.kind import Chunk, TrainingSet
 from oddbits.core.options import ReadOptions
 from oddbits.core.score import Evidence
@@ -71,6 +72,7 @@ class Log(LineKind, tag="kind.log"):
 
     name = "log"
     span_penalty = 0.5
+    event_policy = EventPolicy(gap=1_000, burst_gap=16, timeout=300)
 
     continuation: records.Continuation = "trace"
     """Which lines of a file continue the previous record."""
