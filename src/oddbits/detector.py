@@ -6,10 +6,9 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import wraps
 from numbers import Integral
-from pathlib import Path
 from typing import Any, Literal, Self, cast
 
 import numpy as np
@@ -32,10 +31,9 @@ from oddbits.analysis.monitor import Monitor
 from oddbits.analysis.summary import TOP_SAMPLE_COUNT, FitSummary, ScoreSummary, describe_alpha
 from oddbits.calibration.decision import DecisionRule
 from oddbits.core.device import use_device
-from oddbits.core.errors import OddbitsError, validate_integer, validate_probability
+from oddbits.core.errors import OddbitsError, validate_probability
 from oddbits.core.kind import KINDS
-from oddbits.core.model import Training
-from oddbits.core.options import ReadOptions
+from oddbits.core.options import OPTION_NAMES, SAMPLING_OPTION_NAMES, ReadOptions, validate_keywords
 from oddbits.core.result import Result
 from oddbits.core.space import Array
 from oddbits.inputs import attach_index, convert_input, get_feature_names, reject_bare_string
@@ -51,10 +49,9 @@ from oddbits.pipeline import (
     score_stream,
 )
 from oddbits.pipeline.fitted import MAX_SCORE
+from oddbits.pipeline.parameters import build_fit_arguments
 
 type FilePath = str | os.PathLike[str]
-
-READ_OPTION_NAMES = frozenset(item.name for item in fields(ReadOptions))
 
 
 def _use_own_device[F: Callable[..., Any]](method: F) -> F:
@@ -94,7 +91,8 @@ class Detector(OutlierMixin, BaseEstimator):
         id: The column that identifies each row in the results.
         column: The column of a table that holds the text or vectors.
         group: A column, or `folder` for images, whose equal values stay in one calibration fold.
-        time: A column that orders the samples in time, or `order` for the input order.
+        time: A column that orders the samples in time, `order` for the input order, or `none` if
+            they have no order.
         batch: The column that labels the batches that `drift` compares, `file` for one batch per
             file, or `none`. By default it is detected.
         session: For a log, a regular expression or a field name that gives each record's session
@@ -155,21 +153,7 @@ class Detector(OutlierMixin, BaseEstimator):
         self.seconds = seconds
         self.checkpoints = checkpoints
         self.device = device
-        self.ignore = ignore
-        self.types = types
-        self.id = id
-        self.column = column
-        self.group = group
-        self.time = time
-        self.batch = batch
-        self.session = session
-        self.size = size
-        self.sample = sample
-        self.dates = dates
-        self.decimal = decimal
-        self.separator = separator
-        self.sheet = sheet
-        self.encoding = encoding
+        vars(self).update({name: value for name, value in locals().items() if name in OPTION_NAMES})
 
     @retry_after_fork
     @_use_own_device
@@ -204,7 +188,10 @@ class Detector(OutlierMixin, BaseEstimator):
             data: Trusted data that was not passed to `fit`.
             **read_options: How to read `data`.
         """
-        self.fitted_ = recalibrate(self._fitted, *self._prepare_input(data, read_options))
+        self.fitted_ = recalibrate(
+            self._fitted,
+            *self._prepare_input(data, read_options, (*SAMPLING_OPTION_NAMES, "batch")),
+        )
         self._warn_if_alpha_unattainable()
         return self
 
@@ -285,7 +272,7 @@ class Detector(OutlierMixin, BaseEstimator):
             **read_options: How to read `data`.
         """
         reject_bare_string(data, self._fitted.kind)
-        data, options = self._prepare_input(data, read_options)
+        data, options = self._prepare_input(data, read_options, ("batch", "seed", "stream_state"))
         return detect_drift(self._fitted_with_alpha, data, options, level, TOP_SAMPLE_COUNT)
 
     @_use_own_device
@@ -343,7 +330,8 @@ class Detector(OutlierMixin, BaseEstimator):
             steps: The training steps of the neural model that is fitted on `data`, for images.
             **read_options: How to read `data`.
         """
-        return diagnose_dataset(self._fitted, *self._prepare_input(data, read_options), steps)
+        data, options = self._prepare_input(data, read_options, SAMPLING_OPTION_NAMES)
+        return diagnose_dataset(self._fitted, data, options, steps)
 
     @retry_after_fork
     @_use_own_device
@@ -356,7 +344,8 @@ class Detector(OutlierMixin, BaseEstimator):
             **read_options: How to read `data`.
         """
         alpha = self._fitted_with_alpha.resolve_alpha(alpha)
-        return check_detector(self._fitted, *self._prepare_input(data, read_options), alpha)
+        data, options = self._prepare_input(data, read_options, SAMPLING_OPTION_NAMES)
+        return check_detector(self._fitted, data, options, alpha)
 
     def summary(self) -> FitSummary:
         """Return how the training data was interpreted and how the detector was calibrated."""
@@ -418,32 +407,27 @@ class Detector(OutlierMixin, BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
-        training = Training(
-            seed=validate_integer("random_state", seed, 0),
-            steps=None if self.steps is None else validate_integer("steps", self.steps, 1),
-            seconds=self.seconds,
-            checkpoints=Path(self.checkpoints) if self.checkpoints else None,
-        )
-        config = DetectorConfig(
-            self.kind, self.model, self.method, self.options or {}, self.general, training
-        )
-        values = {name: value for name, value in vars(self).items() if name in READ_OPTION_NAMES}
-        return config, _create_read_options(values | {"seed": training.seed, "mate": mate})
+        return build_fit_arguments(vars(self) | {"random_state": seed, "mate": mate})
 
     def _warn_if_alpha_unattainable(self) -> None:
         fitted = self._fitted_with_alpha
         if (alpha := fitted.resolve_alpha()) > self.alpha:
             warnings.warn(describe_alpha(fitted, alpha), stacklevel=5)
 
-    def _build_read_options(self, values: Mapping[str, Any]) -> ReadOptions:
+    def _build_read_options(
+        self, values: Mapping[str, Any], further_names: Sequence[str] = ()
+    ) -> ReadOptions:
         """Use only what a model file stores, so that a reloaded detector behaves identically."""
-        return _create_read_options({"seed": self._fitted.seed, **values})
+        validate_keywords(values, further_names)
+        return ReadOptions.from_values({"seed": self._fitted.seed, **values})
 
     def _prepare_samples(self, data: Any, values: Mapping[str, Any]) -> tuple[Any, ReadOptions]:
         reject_bare_string(data, self._fitted.kind)
         return self._prepare_input(data, values)
 
-    def _prepare_input(self, data: Any, values: Mapping[str, Any]) -> tuple[Any, ReadOptions]:
+    def _prepare_input(
+        self, data: Any, values: Mapping[str, Any], further_names: Sequence[str] = ("stream_state",)
+    ) -> tuple[Any, ReadOptions]:
         data = convert_input(data, self._fitted.kind)
         expected_count = getattr(self, "n_features_in_", None)
         is_matrix = isinstance(data, np.ndarray) and data.ndim == 2
@@ -452,11 +436,13 @@ class Detector(OutlierMixin, BaseEstimator):
                 f"X has {data.shape[1]} features, but Detector is expecting {expected_count} "
                 "features as input"
             )
-        return data, self._build_read_options(values)
+        return data, self._build_read_options(values, further_names)
 
 
 def load(path: FilePath, device: str = "auto") -> Detector:
     """Load a detector from a model file of any released format. No code in the file is run.
+
+    It has the parameters of its fit, so `load(path).fit(data)` refits it on other data.
 
     Args:
         path: The model file.
@@ -466,8 +452,8 @@ def load(path: FilePath, device: str = "auto") -> Detector:
         OddbitsError: If the file is damaged, or has a later format.
     """
     fitted = store.load(path)
-    detector = Detector(fitted.kind.name, fitted.model, fitted.method, fitted.alpha, fitted.seed)
-    detector.fitted_, detector.device = fitted, device
+    detector = Detector(**fitted.get_parameters(), device=device)
+    detector.fitted_ = fitted
     return detector
 
 
@@ -507,14 +493,3 @@ def auroc_scorer(estimator: Any, X: Any, y: Any) -> float:
     if not np.isin(labels, (0, 1)).all():
         raise OddbitsError("labels must be 1 for outliers and 0 for inliers")
     return auroc(scores[labels == 0], scores[labels == 1])
-
-
-def _create_read_options(values: Mapping[str, Any]) -> ReadOptions:
-    if unknown := values.keys() - READ_OPTION_NAMES:
-        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
-    values = {name: value for name, value in values.items() if value is not None}
-    if isinstance(values.get("ignore"), str):
-        values["ignore"] = [values["ignore"]]
-    if "mate" in values:
-        values["mate"] = Path(values["mate"])
-    return ReadOptions(**values)

@@ -1,22 +1,23 @@
 """Arguments and options that several commands share.
 
 A command names its own options as parameters, and passes the others to `create_read_options` or
-`create_fit_arguments`. Those raise `TypeError` for a name that nothing consumes.
+`create_fit_arguments`.
 """
 
-__lazy_modules__ = ["oddbits.core.model", "oddbits.pipeline"]
+__lazy_modules__ = ["oddbits.pipeline", "oddbits.pipeline.parameters"]
 
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import click
 
 from oddbits.core.device import use_device
-from oddbits.core.model import Training
-from oddbits.core.options import ReadOptions
+from oddbits.core.options import FitOptions, InputOptions, ReadOptions
 from oddbits.pipeline import DetectorConfig, FittedDetector
+from oddbits.pipeline.parameters import build_fit_arguments
 
 type Decorator = Callable[[Any], Any]
 
@@ -34,21 +35,21 @@ def create_read_options(
 
 def create_fit_arguments(
     *,
-    kind: str,
-    model_options: Mapping[str, Any],
-    general: str | None,
     seed: int,
-    steps: int | None,
-    seconds: float | None,
-    checkpoints: Path | None,
-    model: str = "auto",
-    method: str = "auto",
+    model_options: Mapping[str, Any],
+    like: FittedDetector | None = None,
     **values: Any,
 ) -> tuple[DetectorConfig, ReadOptions]:
-    """Convert the values of the `fitting` and `detector` options."""
-    training = Training(seed=seed, steps=steps, seconds=seconds, checkpoints=checkpoints)
-    config = DetectorConfig(kind, model, method, model_options, general, training)
-    return config, ReadOptions(seed=seed, **values)
+    """Convert the `fitting` and `detector` options. Those not given default to those of `like`."""
+    stored = like.get_parameters() if like else {}
+    get_source = click.get_current_context().get_parameter_source
+    given = {
+        "random_state" if name == "seed" else name: value
+        for name, value in (values | {"seed": seed}).items()
+        if get_source(name) != click.core.ParameterSource.DEFAULT
+    }
+    options = {**stored.get("options", {}), **model_options}
+    return build_fit_arguments(stored | given | {"options": options})
 
 
 def parse_model_options(_: click.Context, __: click.Parameter, pairs: list[str]) -> dict[str, Any]:
@@ -84,6 +85,24 @@ def _combine_options(*decorators: Decorator) -> Decorator:
 
     return apply_decorators
 
+
+def _derive_options(option_class: Any) -> Decorator:
+    """Return a decorator that adds a command-line option for each field of `option_class`."""
+    decorators = []
+    for item in fields(option_class):
+        value_type, flag = get_args(item.type)[0], "type" if item.name == "types" else item.name
+        settings: dict[str, Any] = {"type": {int: COUNT, Path: FILE}.get(value_type, str)}
+        if get_origin(value_type) is Literal:
+            settings["type"] = click.Choice(get_args(value_type))
+        settings |= {"multiple": item.default is not None, "callback": _CALLBACKS.get(item.name)}
+        decorators.append(click.option(f"--{flag}", item.name, **settings, **item.metadata))
+    return _combine_options(*decorators)
+
+
+_CALLBACKS = {
+    "types": _parse_column_types,
+    "separator": lambda _, __, value: "\t" if value == r"\t" else value,
+}
 
 device = click.option(
     "--device",
@@ -129,25 +148,7 @@ monitoring = _combine_options(
     click.option("--state", type=FILE, help="Save the monitor's state here, and resume from it."),
 )
 
-reading = _combine_options(
-    click.option("--id", metavar="COLUMN", help="The column that identifies each row."),
-    click.option(
-        "--column", metavar="COLUMN", help="The column of a table that holds the text or vectors."
-    ),
-    click.option("--mate", type=FILE, help="The second file of paired reads."),
-    click.option(
-        "--dates", type=click.Choice(["day-first", "month-first", "year-first"]), help="Date order."
-    ),
-    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal separator."),
-    click.option(
-        "--separator",
-        metavar="CHARACTER",
-        callback=lambda _, __, value: "\t" if value == r"\t" else value,
-        help=r"The field separator of delimited text; \t for a tab.",
-    ),
-    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
-    click.option("--encoding", metavar="NAME", help="The encoding of text files."),
-)
+reading = _derive_options(InputOptions)
 
 fitting = _combine_options(
     click.option(
@@ -161,21 +162,7 @@ fitting = _combine_options(
     click.option(
         "--kind", default="auto", help="image, table, series, embedding, text, log or dna."
     ),
-    click.option("--ignore", metavar="COLUMN", multiple=True, help="Exclude a column. Repeatable."),
-    click.option(
-        "--type",
-        "types",
-        metavar="COLUMN=TYPE",
-        multiple=True,
-        callback=_parse_column_types,
-        help="Override the inferred type of a column. Repeatable.",
-    ),
-    click.option("--group", metavar="COLUMN", help="Keep each group in one fold; or 'folder'."),
-    click.option("--time", metavar="COLUMN", help="The time order of the samples; or 'order'."),
-    click.option("--batch", metavar="COLUMN", help="What drift compares; or 'file' or 'none'."),
-    click.option("--session", metavar="PATTERN", help="A log's session id: a regex or a field."),
-    click.option("--size", type=COUNT, metavar="PIXELS", help="The model's longer image side."),
-    sample,
+    _derive_options(FitOptions),
     click.option("--seed", type=SEED, metavar="N", default=0, help="The random seed."),
     click.option("--general", metavar="DATA", help="A general dataset, for general-ratio."),
     click.option("--steps", type=COUNT, metavar="N", help="Training steps of a neural model."),

@@ -12,7 +12,7 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.events import EventPolicy
 from oddbits.core.finding import Explanation, Finding
 from oddbits.core.model import Model
-from oddbits.core.options import ReadOptions
+from oddbits.core.options import OPTION_NAMES, ReadOptions
 from oddbits.core.registry import Registry
 from oddbits.core.score import Evidence, compute_bits
 from oddbits.core.space import Array, Batch, Form, Space
@@ -140,6 +140,9 @@ class Kind(Stored, ABC):
     """The name of the default model."""
     reference: ClassVar[str]
     """The name of the reference model, whose code length measures a sample's complexity."""
+    option_names: ClassVar[Collection[str]] = OPTION_NAMES
+    """The options that apply; others are rejected. `sample`, and the values of `time` and `batch`
+    that name no column, apply to every kind."""
     explanation_statistics: ClassVar[Collection[str]] = ()
     """The statistic keys that `explain` reads. They are computed for flagged samples only."""
     finding_separator: ClassVar[str] = "; "

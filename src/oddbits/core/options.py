@@ -1,56 +1,76 @@
-"""The options that control how input data is read."""
+"""The options that control how input data is read and sampled, and their validation.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+To add one, declare a field here, name it in the `option_names` of the kinds that use it, and add it
+to the signature of `Detector`. The command line and the model file derive theirs from the field.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
 from oddbits.core.errors import OddbitsError, validate_integer
 
+TIME_KEYWORDS = ("order", "none")
+"""The values of `time` that name no column, and so apply to every kind."""
 
-@dataclass(frozen=True)
-class ReadOptions:
-    """How to read and subsample one input. A kind uses the options that apply to it."""
 
-    ignore: Sequence[str] = ()
-    """Table columns to exclude from the model."""
-    types: Mapping[str, str] = field(default_factory=dict)
-    """Column types by column name, which override the inferred types."""
-    id: str | None = None
-    """The column that identifies each row in the results."""
-    column: str | None = None
-    """The column of a table that holds the text or vectors."""
-    group: str | None = None
-    """A column, or `folder` for images, whose equal values stay on one side of every split."""
-    time: str | None = None
-    """A column that orders the samples in time, or `order` for the input order."""
-    batch: str | None = None
-    """The column that labels the batches that `drift` compares, or `file`, or `none`."""
-    session: str | None = None
-    """A regular expression or a field name that gives the session id of each log record."""
-    size: int | None = None
-    """The longer side of the model's images, in pixels."""
+def declare_option(metavar: str | None, description: str, **arguments: Any) -> Any:
+    """Return a field with its command-line help. Without `arguments`, its default is None."""
+    metadata = {"metavar": metavar, "help": description}
+    return field(**(arguments or {"default": None}), metadata=metadata)
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputOptions:
+    """How to parse one input. Every call that takes data accepts these."""
+
+    id: str | None = declare_option("COLUMN", "The column that identifies each row.")
+    column: str | None = declare_option(
+        "COLUMN", "The column of a table that holds the text or vectors."
+    )
+    mate: Path | None = declare_option(None, "The second file of paired reads.")  # noqa: RUF009
+    dates: Literal["day-first", "month-first"] | None = declare_option(None, "Date order.")
+    decimal: Literal[".", ","] | None = declare_option(None, "The decimal separator.")
+    separator: str | None = declare_option(
+        "CHARACTER", r"The field separator of delimited text; \t for a tab."
+    )
+    sheet: str | None = declare_option("NAME", "The sheet of a workbook.")
+    encoding: str | None = declare_option("NAME", "The encoding of text files.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """What to model, and how to split the training data. Few other calls accept any of these."""
+
+    ignore: Sequence[str] = declare_option("COLUMN", "Exclude a column. Repeatable.", default=())
+    types: Mapping[str, str] = declare_option(
+        "COLUMN=TYPE", "Override the inferred type of a column. Repeatable.", default_factory=dict
+    )
+    group: str | None = declare_option("COLUMN", "Keep each group in one fold; or 'folder'.")
+    time: str | None = declare_option(
+        "COLUMN", "The time order of the samples; or 'order' or 'none'."
+    )
+    batch: str | None = declare_option("COLUMN", "What drift compares; or 'file' or 'none'.")
+    session: str | None = declare_option("PATTERN", "A log's session id: a regex or a field.")
+    size: int | None = declare_option("PIXELS", "The model's longer image side.")
+    sample: int | None = declare_option("N", "Use at most N random samples.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(InputOptions, FitOptions):
+    """What a kind receives: the user's options, and the context that the pipeline sets."""
+
+    seed: int = 0
+    """The seed of the subsample."""
     max_image_size: int = 64
-    """The limit on that side when `size` is None. It comes from the model."""
+    """The limit on the longer image side when `size` is None. It comes from the model."""
     is_general: bool = False
-    """Whether the data is a general dataset, whose colour a greyscale model must not learn."""
-    dates: Literal["day-first", "month-first"] | None = None
-    decimal: Literal[".", ","] | None = None
-    separator: str | None = None
-    """The field separator of a delimited text file."""
-    sheet: str | None = None
-    """The sheet of a workbook."""
-    encoding: str | None = None
+    """Whether the data is a general dataset, whose color a grayscale model must not learn."""
     training_encoding: str | None = None
     """The `encoding` that was given at fit, a hint for later files. It comes from the model."""
-    mate: Path | None = None
-    """The second file of paired reads."""
-    sample: int | None = None
-    """The maximum size of a uniform subsample. Each kind and analysis has its own default."""
-    seed: int = 0
-    """The seed of that subsample."""
     stream_state: dict[str, Any] | None = None
-    """JSON-serialisable state that a stateful kind resumes from, and updates in place.
+    """JSON-serializable state that a stateful kind resumes from, and updates in place.
 
     Pass one dictionary, empty at first, to consecutive calls to read their inputs as one stream.
     A kind replaces its values and never mutates them, so a shallow copy is a snapshot.
@@ -66,3 +86,59 @@ class ReadOptions:
             raise OddbitsError(f"decimal must be '.' or ',', not {self.decimal!r}")
         if not isinstance(self.types, Mapping):
             raise OddbitsError(f"types must map column names to types, not {self.types!r}")
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> ReadOptions:
+        """Convert keyword arguments, in which None selects the default."""
+        values = {name: value for name, value in values.items() if value is not None}
+        if (ignore := values.get("ignore")) is not None:
+            is_sequence = isinstance(ignore, Iterable) and not isinstance(ignore, str)
+            values["ignore"] = list(ignore) if is_sequence else [ignore]
+        if "mate" in values:
+            values["mate"] = Path(values["mate"])
+        return cls(**values)
+
+    @property
+    def time_column(self) -> str | None:
+        """The column that `time` names, if it names one."""
+        return None if self.time in TIME_KEYWORDS else self.time
+
+    def get_given_values(self) -> dict[str, Any]:
+        """Return the user's options that differ from their defaults."""
+        values = ((name, getattr(self, name)) for name in OPTION_NAMES)
+        return {name: value for name, value in values if value is not None and not _is_empty(value)}
+
+    def validate_applicable(self, kind_name: str, option_names: Collection[str]) -> None:
+        """Raise `OddbitsError` for an option that is not in the kind's `option_names`."""
+        for name, value in self.get_given_values().items():
+            keywords = {"time": TIME_KEYWORDS, "batch": ("file", "none")}.get(name, ())
+            if name not in (*option_names, "sample") and str(value) not in keywords:
+                choices = f"; it can be {' or '.join(map(repr, keywords))}" if keywords else ""
+                raise OddbitsError(
+                    f"the option {name}={str(value)!r} does not apply to {kind_name} data{choices}"
+                )
+
+
+INPUT_OPTION_NAMES = tuple(item.name for item in fields(InputOptions))
+OPTION_NAMES = (*(item.name for item in fields(FitOptions)), *INPUT_OPTION_NAMES)
+TABLE_FILE_OPTION_NAMES = ("id", "separator", "sheet", "encoding")
+"""The options of every kind that can be read from a table."""
+SAMPLING_OPTION_NAMES = ("sample", "seed")
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, Sequence | Mapping) and not value
+
+
+def validate_keywords(values: Mapping[str, Any], further_names: Collection[str]) -> None:
+    """Raise unless each key is an input option or one of the call's `further_names`."""
+    for name, value in values.items():
+        if name in INPUT_OPTION_NAMES or name in further_names:
+            continue
+        if name not in (*OPTION_NAMES, "seed", "stream_state"):
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        if value is not None:
+            names = ", ".join((*INPUT_OPTION_NAMES, *further_names))
+            raise OddbitsError(
+                f"the option {name} does not apply to this call, which takes {names}"
+            )

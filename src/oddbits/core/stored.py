@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
+import numpy as np
+
 from oddbits.core.registry import Registry, get_qualified_name
 
 STORED_TYPES: Registry[type[Stored]] = Registry(
@@ -29,6 +31,14 @@ class Stored:
     def get_options(cls) -> dict[str, Any]:
         """Return the fields that a user may set, with their defaults."""
         return {item.name: item.default for item in fields(cls) if not item.metadata.get("learned")}
+
+    def get_changed_options(self) -> dict[str, Any]:
+        """Return the options whose values differ from their defaults."""
+        return {
+            name: getattr(self, name)
+            for name, default in self.get_options().items()
+            if not np.array_equal(getattr(self, name), default)
+        }
 
 
 def learned() -> Any:

@@ -12,6 +12,15 @@ from oddbits.io.tables.column import read_text_column
 from oddbits.io.tables.vectors import has_vector_column
 
 
+def resolve_kind(data: Any, name: str, options: ReadOptions) -> type[Kind]:
+    """Return the kind called `name`, or detect it if that is `auto`. Validate `options` for it."""
+    if options.session is not None and name in ("auto", "log"):
+        name = "session"
+    kind = detect_kind(data, options) if name == "auto" else KINDS.resolve(name)
+    options.validate_applicable(kind.name, kind.option_names)
+    return kind
+
+
 def detect_kind(data: Any, options: ReadOptions | None = None) -> type[Kind]:
     """Return the kind that best matches `data`, or its column `options.column` if that is set."""
     if has_vector_column(data, options or ReadOptions()):
@@ -22,9 +31,7 @@ def detect_kind(data: Any, options: ReadOptions | None = None) -> type[Kind]:
     elif options.separator or options.sheet:
         return KINDS["table"]
     matches = {kind: kind.match_input(data) for kind in KINDS.values()}
-    names_columns = (
-        options.id or options.types or options.group or options.time not in (None, "order")
-    )
+    names_columns = options.id or options.types or options.group or options.time_column
     if names_columns and matches[KINDS["table"]] == 3:
         matches[KINDS["log"]] = 0  # A log in JSON Lines is also a table.
     best_kind = max(matches, key=matches.__getitem__)

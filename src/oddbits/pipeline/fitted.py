@@ -57,6 +57,8 @@ class FittedDetector(Stored, tag="detector"):
     """For time-ordered data: the p-values of the latest calibration samples against the others."""
     batch_history: BatchHistory | None = None
     """The past batches, if the training data had them."""
+    parameters: dict[str, Any] = field(default_factory=dict)
+    """The parameters of `Detector` that were set for the fit, except `alpha` and the seed."""
     drift_baseline: DriftBaseline = learned()
 
     def validate(self) -> None:
@@ -70,6 +72,11 @@ class FittedDetector(Stored, tag="detector"):
         if missing := set(keys) - self.calibration_statistics.keys():
             raise ValueError(f"the calibration statistics lack {missing.pop()}")
 
+    def get_parameters(self) -> dict[str, Any]:
+        """Return the parameters of `Detector` that repeat this fit on other data."""
+        defaults = {"kind": self.kind.name, "model": self.model, "method": self.method}
+        return defaults | self.parameters | {"alpha": self.alpha, "random_state": self.seed}
+
     def resolve_alpha(self, alpha: float | None = None) -> float:
         """Return `alpha`, which must be attainable, or else the nearest attainable default."""
         if alpha is None:
@@ -77,7 +84,8 @@ class FittedDetector(Stored, tag="detector"):
         return self.calibration.validate_alpha(alpha)
 
     def resolve_options(self, options: ReadOptions) -> ReadOptions:
-        """Return `options` with the settings that come from the model."""
+        """Validate `options` for the kind, and add the settings that come from the model."""
+        options.validate_applicable(self.kind.name, self.kind.option_names)
         return replace(options, training_encoding=self.encoding) if self.encoding else options
 
     def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:

@@ -9,19 +9,20 @@ import numpy as np
 from oddbits.calibration.conformal import Calibration, raise_tied_scores
 from oddbits.calibration.splits import split_folds
 from oddbits.core.errors import OddbitsError
-from oddbits.core.kind import KINDS, Kind, TrainingSet
+from oddbits.core.kind import Kind, TrainingSet
 from oddbits.core.options import ReadOptions
 from oddbits.core.score import Evidence, Score, concatenate_evidence, select_rows
 from oddbits.core.space import Array, Batch
 from oddbits.io.files import spool_pipe
 from oddbits.io.tables.names import format_list
-from oddbits.kinds import detect_kind
+from oddbits.kinds import resolve_kind
 from oddbits.numerics.sampling import find_first_indices
 from oddbits.pipeline.baseline import add_drift_baseline
 from oddbits.pipeline.batches import add_batch_history
 from oddbits.pipeline.cross_fit import CrossFitResult, cross_fit_models
 from oddbits.pipeline.dependence import detect_dependence, find_trending_columns
 from oddbits.pipeline.fitted import FittedDetector, clip_scores
+from oddbits.pipeline.parameters import collect_parameters
 from oddbits.pipeline.plan import DetectorConfig, FitPlan, get_code_length_keys, select_variant
 from oddbits.pipeline.samples import Subsample
 from oddbits.pipeline.sources import Trainer
@@ -46,6 +47,7 @@ def prepare_fit(
 ) -> tuple[TrainingSet, Callable[[Array | slice], FittedDetector]]:
     """Read training data. Return it with a function that fits a detector on any of its rows."""
     kind_type = select_variant(resolve_kind(data, config.kind, options), data, options, [config])
+    parameters = collect_parameters(replace(config, kind=kind_type.name), options)
     plan = FitPlan.build(kind_type, config)
     max_image_size = plan.sources[plan.model].max_image_size
     options = replace(options, max_image_size=max_image_size)
@@ -63,18 +65,9 @@ def prepare_fit(
         fitted = _fit_score(
             plan, kind, cross_fit, deduplicate=not (options.group or kind.is_stateful)
         )
-        return replace(fitted, seed=options.seed, encoding=options.encoding)
+        return replace(fitted, seed=options.seed, encoding=options.encoding, parameters=parameters)
 
     return training_set, fit_rows
-
-
-def resolve_kind(data: Any, name: str, options: ReadOptions) -> type[Kind]:
-    """Return the kind called `name`, or detect it from `data` if `name` is `auto`."""
-    if options.session is not None:
-        if name not in ("auto", "log", "session"):
-            raise OddbitsError(f"session applies to logs, not to {name} data")
-        name = "session"
-    return detect_kind(data, options) if name == "auto" else KINDS.resolve(name)
 
 
 def fit_kind(kind_type: type[Kind], data: Any, options: ReadOptions) -> tuple[Kind, TrainingSet]:

@@ -1,5 +1,7 @@
 """The container of a model file: a header with a checksum, then one safetensors payload."""
 
+__lazy_modules__ = ["oddbits.store.legacy.parameters"]
+
 import hashlib
 import json
 import os
@@ -13,6 +15,7 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.space import Array
 from oddbits.io.files import write_atomically
 from oddbits.pipeline import FittedDetector
+from oddbits.store.legacy.parameters import recover_parameters
 from oddbits.store.migrations import FORMAT
 from oddbits.store.tree import decode_tree, encode_tree
 
@@ -38,10 +41,13 @@ def load(path: str | os.PathLike[str]) -> FittedDetector:
     version, payload = _read_payload(Path(path))
     try:
         arrays = safetensors.numpy.load(payload)
-        fitted = decode_tree(json.loads(arrays.pop("tree").tobytes()), arrays, version)
+        tree = json.loads(arrays.pop("tree").tobytes())
+        fitted = decode_tree(tree, arrays, version)
         if not isinstance(fitted, FittedDetector):
             raise ValueError("it holds no detector")
         fitted.validate()
+        if version < 4:
+            fitted.parameters = recover_parameters(tree, fitted)
     except OddbitsError:
         raise
     except Exception as error:  # Another program can write any content with a valid checksum.

@@ -140,7 +140,7 @@ def test_invalid_vectors_become_error_rows(detector, tmp_path):
         (create_frame(INLIERS, other=INLIERS.tolist()), {}, "--column"),
         (create_frame(INLIERS), {"column": "absent"}, "no column absent"),
         (pd.DataFrame({"a": ["1,5"] * 9, "b": ["2,5"] * 9}), {}, "not a list of numbers.*1,5"),
-        (create_frame(INLIERS), {"time": "date"}, "--time order"),
+        (create_frame(INLIERS), {"time": "date"}, "can be 'order'"),
         (pd.DataFrame(INLIERS).add_prefix("x").assign(label=range(200)), {}, "integers.*label"),
     ],
 )

@@ -27,9 +27,10 @@ from oddbits.core.kind import Kind
 from oddbits.core.options import ReadOptions
 from oddbits.core.score import Evidence, Examples, Score, compute_bits
 from oddbits.core.space import Batch
+from oddbits.kinds import resolve_kind
 from oddbits.pipeline.cross_fit import cross_fit_models
 from oddbits.pipeline.fitted import clip_scores
-from oddbits.pipeline.fitting import fit_kind, read_general_set, resolve_kind
+from oddbits.pipeline.fitting import fit_kind, read_general_set
 from oddbits.pipeline.plan import DetectorConfig, FitPlan, apply_qualified_options, select_variant
 from oddbits.pipeline.samples import Subsample
 from oddbits.pipeline.sources import Sources, Trainer, compute_evidence, map_chunks

@@ -61,6 +61,7 @@ class Dna(SequenceKind, tag="kind.dna"):
 
     name = "dna"
     model = "codon"
+    option_names = (*SequenceKind.option_names, "mate")
     explanation_statistics = ("codon.terms", "repeats.terms")
     symbol_count = bases.SYMBOL_COUNT
     span_penalty = 0.0

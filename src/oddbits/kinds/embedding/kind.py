@@ -11,7 +11,7 @@ import numpy as np
 
 from oddbits.core.errors import OddbitsError, validate_integer
 from oddbits.core.kind import Chunk, Corruption, DriftFeature, Kind, Preview, TrainingSet
-from oddbits.core.options import ReadOptions
+from oddbits.core.options import TABLE_FILE_OPTION_NAMES, ReadOptions
 from oddbits.core.progress import warn
 from oddbits.core.score import Evidence
 from oddbits.core.space import Array, Batch, Space
@@ -44,6 +44,7 @@ class Embeddings(Kind, tag="kind.embedding"):
     form = "table"
     model = "directional"
     reference = "marginal"
+    option_names = (*TABLE_FILE_OPTION_NAMES, "column", "decimal", "ignore", "group")
     has_file_batches = True
 
     exemplars: Exemplars
@@ -55,8 +56,6 @@ class Embeddings(Kind, tag="kind.embedding"):
 
     @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:
-        if options.time not in (None, "order"):
-            raise OddbitsError("embeddings take no time column; sort the rows and use --time order")
         reader = VectorReader(options)
         rows = reader.read_rows(data)
         head = list(islice(rows, HEAD_ROW_COUNT))

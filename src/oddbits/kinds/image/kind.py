@@ -60,6 +60,7 @@ class Images(Kind, tag="kind.image"):
     form = "image"
     model = "local"
     reference = "adaptive"
+    option_names = ("size", "group")
 
     shape: tuple[int, int, int]
     """The height, width and channel count of an encoded image."""

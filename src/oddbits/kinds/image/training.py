@@ -93,8 +93,6 @@ def sample_training_images(
 
 
 def _validate_grouping(source: ImageSource, options: ReadOptions) -> None:
-    if options.time not in (None, "order"):
-        raise OddbitsError("images have no columns; --time order takes them in order of name")
     if options.group not in (None, "folder"):
         raise OddbitsError("images have no columns; --group folder groups them by directory")
     if options.group and not (isinstance(source, ImageList) and source.ids.dtype == object):

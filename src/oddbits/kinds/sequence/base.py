@@ -16,7 +16,7 @@ import numpy as np
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import Chunk, Kind, TrainingSet
-from oddbits.core.options import ReadOptions
+from oddbits.core.options import TABLE_FILE_OPTION_NAMES, ReadOptions
 from oddbits.core.progress import report_progress, warn
 from oddbits.core.score import Evidence, compute_bits
 from oddbits.core.space import Array, Batch, Space
@@ -51,6 +51,7 @@ class SequenceKind(Kind):
 
     form = "sequence"
     reference = "repeats"
+    option_names: ClassVar[tuple[str, ...]] = (*TABLE_FILE_OPTION_NAMES, "column", "group")
     has_file_batches = True
     symbol_count: ClassVar[int]
     span_penalty: ClassVar[float]
@@ -77,8 +78,6 @@ class SequenceKind(Kind):
 
     def read_texts(self, data: Any, options: ReadOptions, is_training: bool) -> Iterator[TextChunk]:
         """Read the samples of `data` as strings."""
-        if options.mate:
-            raise OddbitsError(f"--mate is for paired reads, not {self.name} data")
         return read_text_chunks(data, options)
 
     @staticmethod
@@ -98,8 +97,6 @@ class SequenceKind(Kind):
 
     @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:
-        if options.time not in (None, "order"):
-            raise OddbitsError(f"{cls.name} data is ordered by its input alone; use --time order")
         if options.group and not options.column:
             raise OddbitsError(f"--group takes a table whose --column holds the {cls.name} data")
         kind = cls.create_reader(data, options)

@@ -13,7 +13,7 @@ import numpy as np
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import Chunk, Corruption, DriftFeature, Kind, Preview, TrainingSet
-from oddbits.core.options import ReadOptions
+from oddbits.core.options import TABLE_FILE_OPTION_NAMES, ReadOptions
 from oddbits.core.progress import WarningCollector, use_reporter
 from oddbits.core.score import Evidence
 from oddbits.core.space import Array, Batch, Space
@@ -53,6 +53,7 @@ class Series(Kind, tag="kind.series"):
     form = "series"
     model = "forecast"
     reference = "persistence"
+    option_names = (*TABLE_FILE_OPTION_NAMES, "dates", "decimal", "ignore", "types", "time")
     explanation_statistics = ("forecast.channel_extremity", "forecast.channel_peak")
     is_stateful = True
 

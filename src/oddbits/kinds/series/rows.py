@@ -68,9 +68,7 @@ class RowReader(Stored, tag="series.reader"):
         """Infer the channels and the time format from the training data."""
         if is_pipe(data):
             raise OddbitsError("fitting a series reads it twice, so it takes a file and not a pipe")
-        if options.group:
-            raise OddbitsError("a series detector models one series, so it takes no group column")
-        time_name = None if options.time == "order" else options.time
+        time_name = options.time_column
         data = _move_index_to_column(data, time_name)
         is_id = time_name is not None and options.id == time_name
         ignore = [name for name in options.ignore if name != time_name]

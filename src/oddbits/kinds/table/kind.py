@@ -13,7 +13,7 @@ import pandas as pd
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import Chunk, Corruption, DriftFeature, Kind, Preview, TrainingSet
-from oddbits.core.options import ReadOptions
+from oddbits.core.options import TABLE_FILE_OPTION_NAMES, ReadOptions
 from oddbits.core.progress import WarningCollector, use_reporter
 from oddbits.core.score import Evidence
 from oddbits.core.space import Array, Batch, Space
@@ -36,6 +36,16 @@ class Table(Kind, tag="kind.table"):
     form = "table"
     model = "mixture"
     reference = "marginal"
+    option_names = (
+        *TABLE_FILE_OPTION_NAMES,
+        "dates",
+        "decimal",
+        "ignore",
+        "types",
+        "group",
+        "time",
+        "batch",
+    )
     explanation_statistics = ("mixture.surprise", "mixture.usual")
     has_file_batches = True
 

@@ -18,10 +18,10 @@ def migrate_object(tag: str, state: State, version: int) -> tuple[type[Stored], 
     """Return the current class and fields of an object from a file of format `version`."""
     for target_version in range(max(version, 2) + 1, FORMAT + 1):  # Format 2 only added classes.
         migrations, selected_tag = _load_migrations(target_version), None
-        if own_migration := migrations.get(tag):
-            tag, selected_tag = own_migration.tag, own_migration.select_tag(state)
+        for migration in [migration for migration in migrations if migration.old_tag == tag]:
+            tag, selected_tag = migration.tag, migration.select_tag(state) or selected_tag
         for base in reversed(_resolve_tag(tag).__mro__):
-            for migration in migrations.values():
+            for migration in migrations:
                 if migration.tag == vars(base).get("type_tag"):
                     state = migration.apply(state)
         tag = selected_tag or tag
@@ -29,9 +29,9 @@ def migrate_object(tag: str, state: State, version: int) -> tuple[type[Stored], 
 
 
 @cache
-def _load_migrations(version: int) -> dict[str, Migration]:
+def _load_migrations(version: int) -> list[Migration]:
     modules = import_submodules(f"{__name__}.to_format_{version}")
-    return {migration.old_tag: migration for module in modules for migration in module.MIGRATIONS}
+    return [migration for module in modules for migration in module.MIGRATIONS]
 
 
 def _resolve_tag(tag: str) -> type[Stored]:
