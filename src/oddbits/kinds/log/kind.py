@@ -71,6 +71,7 @@ class Log(LineKind, tag="kind.log"):
     """
 
     name = "log"
+    option_names = (*LineKind.option_names, "dates", "ignore")
     span_penalty = 0.5
     event_policy = EventPolicy(gap=1_000, burst_gap=16, timeout=300)
 

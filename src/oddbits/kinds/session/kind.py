@@ -11,7 +11,7 @@ import numpy as np
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import Chunk, Corruption, DriftFeature, Kind, Preview, TrainingSet
-from oddbits.core.options import ReadOptions
+from oddbits.core.options import TABLE_FILE_OPTION_NAMES, ReadOptions
 from oddbits.core.score import Evidence
 from oddbits.core.space import Array, Batch, Space
 from oddbits.io.files import is_pipe
@@ -54,8 +54,10 @@ class Session(Kind, tag="kind.session"):
     form = "session"
     model = "invariants"
     reference = "event-counts"
+    option_names = (*TABLE_FILE_OPTION_NAMES, "column", "dates", "ignore", "session")
     explanation_statistics = ("invariants.violation",)
     is_stateful = True
+    merges_records = True
     string_is_ambiguous = True
 
     reader: SessionReader
@@ -68,8 +70,6 @@ class Session(Kind, tag="kind.session"):
 
     @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:
-        if options.group or options.time not in (None, "order"):
-            raise OddbitsError("sessions take no group, and no time other than --time order")
         reader, records = SessionReader.fit(data, options)
         training = read_training_sessions(records)
         if not training.sessions:
