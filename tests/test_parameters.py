@@ -30,12 +30,9 @@ def test_a_loaded_detector_refits_with_its_parameters(detector, frame, tmp_path)
 
 
 def test_a_model_object_is_stored_as_its_name_and_options(frame, tmp_path):
-    model = MODELS["kde"]()
-    name = next(name for name, value in model.get_options().items() if type(value) is int)
-    options = {name: getattr(model, name) - 1}
-    Detector(model=type(model)(**options)).fit(frame).save(tmp_path / "model")
+    Detector(model=MODELS["mixture"](components=2)).fit(frame).save(tmp_path / "model")
     parameters = load(tmp_path / "model").get_params()
-    assert (parameters["model"], parameters["options"]) == ("kde", options)
+    assert (parameters["model"], parameters["options"]) == ("mixture", {"components": 2})
 
 
 def test_fit_like_takes_the_options_that_are_not_given(detector, frame, tmp_path, monkeypatch):
@@ -53,6 +50,7 @@ def test_fit_like_takes_the_options_that_are_not_given(detector, frame, tmp_path
     [
         ("format-2/table-mixed", {"id": "order_id", "dates": "day-first", "model": "auto"}),
         ("format-2/table-vae-dose-svm", {"model": "vae", "method": "dose"}),
+        ("format-2/table-kde-waic", {"options": {"members": 2}}),
         ("format-3/table-mixed", {"id": "order_id"}),
     ],
 )

@@ -136,7 +136,7 @@ class Detector(OutlierMixin, BaseEstimator):
         session: str | None = None,
         size: int | None = None,
         sample: int | None = None,
-        dates: Literal["day-first", "month-first"] | None = None,
+        dates: DateOrder | None = None,
         decimal: Literal[".", ","] | None = None,
         separator: str | None = None,
         sheet: str | None = None,

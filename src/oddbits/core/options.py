@@ -7,9 +7,11 @@ to the signature of `Detector`. The command line and the model file derive their
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from oddbits.core.errors import OddbitsError, validate_integer
+
+DateOrder = Literal["day-first", "month-first", "year-first"]
 
 TIME_KEYWORDS = ("order", "none")
 """The values of `time` that name no column, and so apply to every kind."""
@@ -30,7 +32,7 @@ class InputOptions:
         "COLUMN", "The column of a table that holds the text or vectors."
     )
     mate: Path | None = declare_option(None, "The second file of paired reads.")  # noqa: RUF009
-    dates: Literal["day-first", "month-first"] | None = declare_option(None, "Date order.")
+    dates: DateOrder | None = declare_option(None, "Date order.")
     decimal: Literal[".", ","] | None = declare_option(None, "The decimal separator.")
     separator: str | None = declare_option(
         "CHARACTER", r"The field separator of delimited text; \t for a tab."
@@ -80,8 +82,10 @@ class ReadOptions(InputOptions, FitOptions):
         for name, count in (("size", self.size), ("sample", self.sample)):
             if count is not None:
                 validate_integer(name, count, 1)
-        if self.dates not in (None, "day-first", "month-first"):
-            raise OddbitsError(f"dates must be 'day-first' or 'month-first', not {self.dates!r}")
+        if self.dates not in (None, *get_args(DateOrder)):
+            raise OddbitsError(
+                f"dates must be one of {', '.join(get_args(DateOrder))}, not {self.dates!r}"
+            )
         if self.decimal not in (None, ".", ","):
             raise OddbitsError(f"decimal must be '.' or ',', not {self.decimal!r}")
         if not isinstance(self.types, Mapping):

@@ -2,10 +2,9 @@
 
 from typing import Any
 
+from oddbits.core.keys import ModelKey
 from oddbits.core.model import MODELS
-from oddbits.core.score import METHODS
 from oddbits.pipeline import FittedDetector
-from oddbits.pipeline.plan import get_method_options
 
 _COLUMN_TYPES = {"column.number": "number", "column.date": "date"}
 _ROLES = {"the group": "group", "the time": "time", "the batch": "batch"}
@@ -60,9 +59,28 @@ def _recover_types(state: dict[str, Any], ignored: list[str]) -> dict[str, str]:
 def _recover_options(fitted: FittedDetector) -> dict[str, Any]:
     model_names = MODELS[fitted.model].get_options() if fitted.model in MODELS else {}
     changed = fitted.sources[fitted.model].get_changed_options()
-    defaults = get_method_options(METHODS[fitted.method]) if fitted.method in METHODS else {}
-    return {name: changed[name] for name in model_names if name in changed} | {
-        name: value
-        for name, default in defaults.items()
-        if (value := getattr(fitted.score, name, default)) != default
-    }
+    options = {name: changed[name] for name in model_names if name in changed}
+    return options | _recover_method_options(fitted.method, fitted.score)
+
+
+def _recover_method_options(method: str, score: Any) -> dict[str, Any]:
+    reference = ModelKey.parse(getattr(score, "reference", None) or "none")
+    match method:
+        case "dose":
+            return {"variant": score.variant}
+        case "regret" if score.key.endswith("encoder_regret"):
+            return {"variant": "encoder"}
+        case "waic":
+            return {"members": len(score.members)}
+        case "complexity":
+            return {"codec": reference.name}
+        case "local-ratio" if reference.argument:
+            return {"horizon": int(reference.argument)}
+        case "background-ratio":
+            values = map(float, reference.argument.split(","))
+            return dict(zip(("mutation", "penalty"), values, strict=False))
+        case "general-ratio" if weight := ModelKey.parse(score.model).argument:
+            return {"start": "general", "outlier_weight": float(weight)}
+        case "general-ratio":
+            return {"reference": reference.name}
+    return {}
