@@ -33,7 +33,13 @@ from oddbits.calibration.decision import DecisionRule
 from oddbits.core.device import use_device
 from oddbits.core.errors import OddbitsError, validate_probability
 from oddbits.core.kind import KINDS
-from oddbits.core.options import OPTION_NAMES, SAMPLING_OPTION_NAMES, ReadOptions, validate_keywords
+from oddbits.core.options import (
+    OPTION_NAMES,
+    SAMPLING_OPTION_NAMES,
+    DateOrder,
+    ReadOptions,
+    validate_keywords,
+)
 from oddbits.core.result import Result
 from oddbits.core.space import Array
 from oddbits.inputs import attach_index, convert_input, get_feature_names, reject_bare_string

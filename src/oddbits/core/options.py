@@ -4,6 +4,8 @@ To add one, declare a field here, name it in the `option_names` of the kinds tha
 to the signature of `Detector`. The command line and the model file derive theirs from the field.
 """
 
+# ruff: noqa: RUF009  (`declare_option` returns a field)
+
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -31,7 +33,7 @@ class InputOptions:
     column: str | None = declare_option(
         "COLUMN", "The column of a table that holds the text or vectors."
     )
-    mate: Path | None = declare_option(None, "The second file of paired reads.")  # noqa: RUF009
+    mate: Path | None = declare_option(None, "The second file of paired reads.")
     dates: DateOrder | None = declare_option(None, "Date order.")
     decimal: Literal[".", ","] | None = declare_option(None, "The decimal separator.")
     separator: str | None = declare_option(
