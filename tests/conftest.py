@@ -1,7 +1,5 @@
 import gc
-import math
 import os
-from contextlib import contextmanager
 from pathlib import Path
 
 # The libraries read these variables on import. Idle OpenMP and OpenBLAS threads must not spin. An
@@ -17,7 +15,6 @@ from hypothesis import settings
 
 from oddbits.core.options import ReadOptions
 from oddbits.kinds.table import Table
-from oddbits.numerics import dispatch, neighbours
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -66,20 +63,3 @@ def encode():
         return np.concatenate([chunk.batch for chunk in kind.read(data, ReadOptions(**options))])
 
     return encode
-
-
-@pytest.fixture(scope="session")
-def use_kernels():
-    """Return a context manager in which every batch uses the compiled kernels, or none does."""
-
-    @contextmanager
-    def use_kernels(is_enabled):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(dispatch, "MIN_ROW_COUNT", 1 if is_enabled else math.inf)
-            for name in ("LARGE_ROW_COUNT", "LARGE_VALUE_COUNT"):
-                patch.setattr(dispatch, name, 1 if is_enabled else math.inf)
-            patch.setattr(dispatch, "LOAD_NANOSECONDS", 0)
-            patch.setattr(neighbours, "MIN_TREE_QUERY_COUNT", 0)
-            yield
-
-    return use_kernels

@@ -130,10 +130,10 @@ def test_signal_leaves_the_existing_output(data_directory, tmp_path, signal_numb
         (["--help"], {"numpy", "polars", "rich"}),
         (
             ["score", "model", "new.csv", "--fdr", "0.2", "--json"],
-            {"torch", "sklearn", "matplotlib", "numba"},
+            {"torch", "sklearn", "matplotlib"},
         ),
         (["drift", "model", "new.csv"], {"torch", "sklearn", "matplotlib"}),
-        (["score", "model", "new.csv"], {"torch", "sklearn", "matplotlib", "numba"}),
+        (["score", "model", "new.csv"], {"torch", "sklearn", "matplotlib"}),
     ],
 )
 def test_heavy_libraries_are_not_imported(data_directory, arguments, excluded_modules):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from oddbits.numerics.histograms import search_sorted_columns
+from oddbits.numerics.table_kernels import search_columns
 from oddbits.numerics.transforms import PrincipalAxes, QuantileTransform
 
 
@@ -12,10 +12,7 @@ def test_search_agrees_with_searching_each_column(sizes, rows):
     rng = np.random.default_rng(sum(sizes))
     columns = [np.sort(rng.choice(100, size, replace=False)) for size in sizes]
     first, values = np.cumsum([0, *sizes]), rng.integers(-5, 105, (rows, len(sizes)))
-    actual = (
-        search_sorted_columns(np.concatenate(columns), first[:-1], first[1:] - 1, values)
-        - first[:-1]
-    )
+    actual = search_columns(np.concatenate(columns), first[:-1], first[1:] - 1, values) - first[:-1]
     for edges, cells, indices in zip(columns, values.T, actual.T, strict=True):
         np.testing.assert_array_equal(indices, (edges.searchsorted(cells, "right") - 1).clip(min=0))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,7 +13,6 @@ from oddbits.core.space import Array, Batch, Form, Space
 from oddbits.core.stored import learned
 from oddbits.models._tables import draw_training_rows, get_max_stored_count
 from oddbits.numerics.blocks import map_blocks
-from oddbits.numerics.dispatch import is_large_batch
 from oddbits.numerics.metric import LearnedMetric, Standardizer, select_probes
 from oddbits.numerics.neighbours import NeighbourIndex
 from oddbits.numerics.reconstruction import MIN_DISTANCE, reconstruct_rows
@@ -86,19 +85,17 @@ class NearestNeighbours(Model, tag="model.neighbours"):
         return fitted
 
     def statistics(self, batch: Batch, names: Collection[str]) -> dict[str, Array]:
-        is_large = is_large_batch(batch)
-        compute_lengths = partial(self._compute_lengths, is_compiled=is_large)
-        lengths = map_blocks(compute_lengths, batch, self._index.plan_queries(len(batch), is_large))
+        lengths = map_blocks(self._compute_lengths, batch, self._index.get_block_size(len(batch)))
         lengths[lengths < self.rounding_distance] = 0
         distance, residual = np.log(lengths + np.array([1, 0.1]) * self.distance_floor).T
         return {"distance": distance, "residual": residual, "remoteness": distance + residual}
 
-    def _compute_lengths(self, rows: Array, is_compiled: bool) -> Array:
+    def _compute_lengths(self, rows: Array) -> Array:
         """Return N×2: the distance to the nearest row, and the norm of the whitened residual."""
         index, queries = self._index, self.metric(self.standardizer(rows))
         count = min(NEIGHBOUR_COUNT, len(index.points) - self.exclude_self)
         residuals, squared_distances = reconstruct_rows(
-            index.points, queries, index.find_nearest(queries, count, is_compiled), is_compiled
+            index.points, queries, index.find_nearest(queries, count)
         )
         if self.exclude_self and (is_stored := squared_distances < MIN_DISTANCE**2).any():
             others = index.search(queries[is_stored], count + 1)[0][:, 1:]

@@ -11,7 +11,6 @@ import numpy as np
 
 from oddbits.core.space import Array
 from oddbits.core.stored import Stored
-from oddbits.numerics.dispatch import should_use_kernel
 from oddbits.numerics.table_kernels import round_cells, search_columns
 
 MAX_MAGNITUDE = 1e60
@@ -19,8 +18,6 @@ MAX_MAGNITUDE = 1e60
 MIN_COUNT = 1e-6
 """The pseudo-count of an event that did not occur in the training rows."""
 MAX_BIN_COUNT = 40
-MAX_LINEAR_SEARCH_SIZE = 10_000
-"""Up to this many comparisons, one vectorised comparison is faster than bisection."""
 
 
 @dataclass(eq=False)
@@ -55,7 +52,8 @@ class Histograms(Stored, tag="histograms"):
             (levels == 0) & (finite_counts > 0), columns[column_indices, finite_counts // 2], 0
         )
         constant = (levels == 0) & (columns[:, 0] == columns[column_indices, finite_counts - 1])
-        steps = np.rint(_convert_to_steps(columns.T, origin, resolution)).T
+        cells = np.ascontiguousarray(columns.T, np.float64)
+        steps = round_cells(cells, origin, resolution, np.zeros_like(constant), MAX_MAGNITUDE).T
         tail_scale, *slots = zip(*map(_fit_slots, steps, levels, strict=False), strict=True)
         column_offsets = np.cumsum([0, *map(len, slots[0])])
         starts, mass, surprisal = map(np.concatenate, slots)
@@ -72,18 +70,8 @@ class Histograms(Stored, tag="histograms"):
 
     def to_steps(self, rows: Array) -> Array:
         """Convert N×D cells to integer steps. Any change in a constant column is at least 1."""
-        if should_use_kernel(len(rows)):
-            cells = np.ascontiguousarray(rows, np.float64)
-            steps = round_cells(cells, self.origin, self.resolution, MAX_MAGNITUDE)
-        else:
-            steps = np.rint(_convert_to_steps(rows, self.origin, self.resolution))
-        if len(columns := self._constant_columns):
-            exact = _convert_to_steps(
-                rows[:, columns], self.origin[columns], self.resolution[columns]
-            )
-            is_changed = (np.abs(exact) > 1e-4) & (steps[:, columns] == 0)
-            steps[:, columns] += np.where(is_changed, np.sign(exact), 0)
-        return steps
+        cells = np.ascontiguousarray(rows, np.float64)
+        return round_cells(cells, self.origin, self.resolution, self.constant, MAX_MAGNITUDE)
 
     def from_steps(self, steps: Array) -> Array:
         """Invert `to_steps`."""
@@ -132,14 +120,12 @@ class Histograms(Stored, tag="histograms"):
 
     def _find_slots(self, steps: Array) -> Array:
         above = self.column_offsets[1:] - 3
-        slots = search_sorted_columns(self.starts, self.column_offsets[:-1], above, steps)
+        slots = search_columns(
+            self.starts, self.column_offsets[:-1], above, np.ascontiguousarray(steps)
+        )
         if not (finite := np.isfinite(steps)).all():
             slots = np.where(finite, slots, above + 1 + np.isinf(steps))
         return slots
-
-    @cached_property
-    def _constant_columns(self) -> Array:
-        return np.flatnonzero(self.constant)
 
     @cached_property
     def _outside(self) -> Array:
@@ -154,33 +140,6 @@ class Histograms(Stored, tag="histograms"):
     @cached_property
     def _probability(self) -> Array:
         return self.mass / self._widths
-
-
-def search_sorted_columns(edges: Array, first: Array, last: Array, values: Array) -> Array:
-    """Return for each value the last index in its column's first…last with edge ≤ value.
-
-    >>> edges, first, last = np.array([0, 5, 9, 0, 2]), np.array([0, 3]), np.array([2, 4])
-    >>> search_sorted_columns(edges, first, last, np.array([[6, -1]]))
-    array([[1, 3]])
-    """
-    if should_use_kernel(len(values)):
-        return search_columns(edges, first, last, np.ascontiguousarray(values))
-    max_length = int((last - first).max(initial=0))
-    if values.size * max_length < MAX_LINEAR_SEARCH_SIZE:
-        candidates = np.minimum(first[:, None] + np.arange(1, max_length + 1), last[:, None])
-        return np.minimum(first + (edges[candidates] <= values[..., None]).sum(2), last)
-    indices = np.broadcast_to(first, values.shape)
-    for power in reversed(range(max_length.bit_length())):
-        midpoints = np.minimum(indices + 2**power, last)
-        indices = indices + (midpoints - indices) * (edges.take(midpoints) <= values)
-    return indices
-
-
-def _convert_to_steps(rows: Array, origin: Array, resolution: Array) -> Array:
-    with np.errstate(over="ignore"):
-        steps = ((rows - origin) / resolution).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
-    steps[np.isinf(rows)] = np.inf
-    return steps
 
 
 def _compute_widths(starts: Array) -> Array:

@@ -9,7 +9,6 @@ import numpy as np
 
 from oddbits.core.space import Array
 from oddbits.numerics.blocks import get_even_block_size, map_blocks
-from oddbits.numerics.dispatch import should_use_kernel
 from oddbits.numerics.kd_tree import KdTree
 
 EXTRA_CANDIDATE_COUNT = 3
@@ -22,8 +21,9 @@ MAX_MAGNITUDE = 1e15
 """Values are clipped to this size, so that their squares stay finite."""
 MAX_TREE_WIDTH = 256
 """For wider points, the rotation costs more than pruning saves."""
-MIN_TREE_QUERY_COUNT = 8_192
-"""The number of queries to one index after which building a tree pays off."""
+MIN_TREE_QUERY_COUNT = 2_048
+"""With fewer queries, those in a tile of the tree search are too dissimilar for pruning."""
+MIN_FLOAT64_TREE_QUERY_COUNT = 64
 TREE_BLOCK_SIZE = 8_192
 
 
@@ -45,8 +45,6 @@ class NeighbourIndex:
         self.centre = self.points.mean(0, dtype=np.float64)
         self.group_size = max(1, math.isqrt(len(points) // 16))
         self.group_count = -(-len(points) // self.group_size)
-        self._query_count = 0
-        self._trees: dict[type, KdTree] = {}
 
     def compute_distances(self, rows: Array, k: int) -> Array:
         """Return N×min(k, M) distances in ascending order."""
@@ -65,40 +63,33 @@ class NeighbourIndex:
             parts = np.split(_clip(block), splits), np.split(self.find_nearest(block, k), splits)
             return np.concatenate(list(map(sort_neighbours, *parts, strict=True)))
 
-        neighbours = map_blocks(search_block, rows, self.plan_queries(len(rows)))
+        neighbours = map_blocks(search_block, rows, self.get_block_size(len(rows)))
         return neighbours[..., 0].astype(np.intp), np.sqrt(neighbours[..., 1])
 
-    def plan_queries(self, row_count: int, allow_tree: bool = True) -> int:
-        """Select the method for `row_count` more queries, and return the best size of a block."""
-        count, width = self.points.shape
-        self._query_count += row_count
-        if (
-            not allow_tree
-            or width > MAX_TREE_WIDTH
-            or not should_use_kernel(row_count, count * (width + 40) / 80)
-            or self._query_count < MIN_TREE_QUERY_COUNT
-        ):
+    def get_block_size(self, row_count: int) -> int:
+        """Return the size of the blocks in which `find_nearest` is fastest for `row_count` rows."""
+        if not self._select_tree(row_count):
             return self._block_size
-        self._get_tree(np.float32)
-        return get_even_block_size(row_count, TREE_BLOCK_SIZE * 32 // max(width, 32))
+        max_size = TREE_BLOCK_SIZE * 32 // max(self.points.shape[1], 32)
+        return max(get_even_block_size(row_count, max_size), MIN_TREE_QUERY_COUNT)
 
-    def find_nearest(self, rows: Array, count: int, allow_tree: bool = True) -> Array:
+    def find_nearest(self, rows: Array, count: int) -> Array:
         """Return the N×min(count, M) indices of the nearest points.
 
         Near ties may be swapped, and the last point may be replaced by a near tie. The method runs
-        on the caller's thread, and is fastest for the block size from `plan_queries`.
+        on the caller's thread, and is fastest for the block size from `get_block_size`.
         """
         rows, count = _clip(rows), min(count, len(self.points))
-        if not (allow_tree and self._trees and should_use_kernel(len(rows))):
+        if not (tree := self._select_tree(len(rows))):
             return self._scan_rows(rows, count)
         centred = rows - self.centre
-        indices, margins = self._get_tree(np.float32).find_nearest(centred, count)
+        indices, margins = tree.find_nearest(centred, count)
         (last_distances, gaps), squared_norms = margins.T, np.vecdot(centred, centred)
         is_close = last_distances < FLOAT32_RESOLUTION * squared_norms
         # The scan breaks near ties, so that the result does not depend on the method.
         is_unresolved = is_close | (gaps < FLOAT32_ERROR * (squared_norms + last_distances))
-        if should_use_kernel(int(is_close.sum())):
-            indices[is_close] = self._get_tree(np.float64).find_nearest(centred[is_close], count)[0]
+        if is_close.sum() >= MIN_FLOAT64_TREE_QUERY_COUNT:
+            indices[is_close] = self._float64_tree.find_nearest(centred[is_close], count)[0]
             is_unresolved &= ~is_close
         if is_unresolved.any():
             indices[is_unresolved] = self._scan_rows(rows[is_unresolved], count)
@@ -124,10 +115,18 @@ class NeighbourIndex:
             indices[is_close] = self._scan_table(centred[is_close], self._float64_table, count)
         return indices
 
-    def _get_tree(self, dtype: type) -> KdTree:
-        if dtype not in self._trees:
-            self._trees[dtype] = KdTree(self.points - self.centre, dtype)
-        return self._trees[dtype]
+    def _select_tree(self, row_count: int) -> KdTree | None:
+        """Return the tree, or None if scanning is faster for `row_count` queries."""
+        is_faster = row_count >= MIN_TREE_QUERY_COUNT and self.points.shape[1] <= MAX_TREE_WIDTH
+        return self._float32_tree if is_faster else None
+
+    @cached_property
+    def _float32_tree(self) -> KdTree:
+        return KdTree(self.points - self.centre, np.float32)
+
+    @cached_property
+    def _float64_tree(self) -> KdTree:
+        return KdTree(self.points - self.centre, np.float64)
 
     def _scan_table(self, centred: Array, table: Array, count: int) -> Array:
         """Search only the `count` groups with the nearest members, which hold the nearest."""

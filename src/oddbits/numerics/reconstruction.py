@@ -15,9 +15,7 @@ DECAY = 0.05
 TIE_MARGIN, MIN_MARGIN = 1e-9, 1e-18
 
 
-def reconstruct_rows(
-    points: Array, queries: Array, indices: Array, is_compiled: bool = False
-) -> tuple[Array, Array]:
+def reconstruct_rows(points: Array, queries: Array, indices: Array) -> tuple[Array, Array]:
     """Return the N×D residuals, and each query's squared distance to its nearest neighbour.
 
     A residual is Σᵢ wᵢ oᵢ over the offsets oᵢ to the neighbours, for the weights that sum to one
@@ -29,22 +27,8 @@ def reconstruct_rows(
         points: M×D `float64` points.
         queries: N×D `float64` points.
         indices: The N×k indices into `points` of each query's neighbours.
-        is_compiled: Whether to use the kernel, which agrees up to rounding.
     """
-    if is_compiled:
-        constants = MIN_DISTANCE**2, RIDGE, DECAY, TIE_MARGIN, MIN_MARGIN
-        points, queries, indices = map(np.ascontiguousarray, (points, queries, indices))
-        results = reconstruct_tiles(points, queries, indices, constants)
-        return results[:, :-1], results[:, -1]
-    offsets = points.take(indices, axis=0)
-    offsets -= queries[:, None]
-    gram = offsets @ offsets.mT.copy()
-    diagonal = np.einsum("nkk->nk", gram)
-    ordered = np.sort(diagonal)
-    squared_radius = ordered[:, -2:][:, :1] + MIN_DISTANCE**2
-    ratios = (diagonal + MIN_DISTANCE**2) / squared_radius
-    diagonal += (
-        RIDGE * squared_radius * (1 + DECAY / np.maximum(1 + TIE_MARGIN - ratios, MIN_MARGIN))
-    )
-    weights = np.linalg.solve(gram, np.ones(gram.shape[1]))
-    return (weights[:, None] @ offsets)[:, 0] / weights.sum(1, keepdims=True), ordered[:, 0]
+    constants = MIN_DISTANCE**2, RIDGE, DECAY, TIE_MARGIN, MIN_MARGIN
+    points, queries, indices = map(np.ascontiguousarray, (points, queries, indices))
+    results = reconstruct_tiles(points, queries, indices, constants)
+    return results[:, :-1], results[:, -1]

@@ -1,4 +1,4 @@
-"""Compiled equivalents of the slowest NumPy steps in scoring a table. It imports Numba."""
+"""The inner loops of the models of tables. It imports Numba."""
 
 import numpy as np
 
@@ -13,23 +13,27 @@ AXIS_BLOCK_SIZE = 8
 
 
 @unchecked
-def round_cells(rows: Array, origin: Array, resolution: Array, max_step: float) -> Array:
-    """Compute `Histograms.to_steps`, apart from its rule for constant columns."""
-    if not rows.shape[1] == len(origin) == len(resolution):
-        raise ValueError("rows, origin and resolution differ in their column counts")
+def round_cells(
+    rows: Array, origin: Array, resolution: Array, is_constant: Array, max_step: float
+) -> Array:
+    """Implement `Histograms.to_steps`."""
+    if not rows.shape[1] == len(origin) == len(resolution) == len(is_constant):
+        raise ValueError("rows, origin, resolution and is_constant differ in their column counts")
     steps = np.empty(rows.shape)
     for row in range(rows.shape[0]):
         for column in range(rows.shape[1]):
             cell = rows[row, column]
             step = (cell - origin[column]) / resolution[column]
             step = max_step if step > max_step else -max_step if step < -max_step else step
+            if is_constant[column] and 1e-4 < abs(step) < 1:
+                step = 1.0 if step > 0 else -1.0
             steps[row, column] = np.inf if abs(cell) == np.inf else np.rint(step)
     return steps
 
 
 @unchecked
 def search_columns(edges: Array, first: Array, last: Array, values: Array) -> Array:
-    """Compute `histograms.search_sorted_columns`."""
+    """Return for each value the last index in its column's first…last with edge ≤ value."""
     if not values.shape[1] == len(first) == len(last):
         raise ValueError("values, first and last differ in their column counts")
     indices = np.empty(values.shape, np.intp)
@@ -56,7 +60,7 @@ def search_columns(edges: Array, first: Array, last: Array, values: Array) -> Ar
 def reconstruct_tiles(
     points: Array, queries: Array, indices: Array, constants: tuple[float, ...]
 ) -> Array:
-    """Compute `reconstruction.reconstruct_rows` for `LANE_COUNT` queries at a time."""
+    """Implement `reconstruction.reconstruct_rows`, for `LANE_COUNT` queries at a time."""
     min_squared_distance, ridge, decay, tie_margin, min_margin = constants
     (row_count, width), count = queries.shape, indices.shape[1]
     results = np.zeros((row_count, width + 1))

@@ -1,5 +1,7 @@
 """Linear and quantile transforms that rescale features before distances are computed."""
 
+__lazy_modules__ = ["oddbits.numerics.table_kernels"]
+
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,7 +10,7 @@ import numpy as np
 
 from oddbits.core.space import Array
 from oddbits.core.stored import Stored
-from oddbits.numerics.histograms import search_sorted_columns
+from oddbits.numerics.table_kernels import search_columns
 
 MAX_AXIS_COUNT = 256
 KNOT_COUNT = 48
@@ -97,9 +99,8 @@ class QuantileTransform(Stored, tag="quantile-transform"):
 
     def __call__(self, points: Array) -> Array:
         """Transform N×D points. Each column must have had at least two distinct values."""
-        left = search_sorted_columns(
-            self.knots, self.column_offsets[:-1], self.column_offsets[1:] - 2, points
-        )
+        first, last = self.column_offsets[:-1], self.column_offsets[1:] - 2
+        left = search_columns(self.knots, first, last, np.ascontiguousarray(points))
         start, quantile = self.knots.take(left), self.quantiles.take(left)
         fraction = ((points - start) / (self.knots.take(left + 1) - start + 1e-12)).clip(0, 1)
         return quantile + fraction * (self.quantiles.take(left + 1) - quantile)

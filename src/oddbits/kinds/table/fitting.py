@@ -58,9 +58,9 @@ def fit_schema(data: Any, options: ReadOptions) -> tuple[Schema, TrainingSet]:
     """Infer the schema from a uniform sample of the rows. Return it with the encoded sample."""
     sources = open_tables(data, options)
     first = next(sources)
-    roles, overrides, excluded = _resolve_options(options, first)
+    roles, overrides, excluded = resolve_options(options, first)
     names = [name for name in first.names if name not in excluded or name in roles.values()]
-    cells, total_count = _sample_rows(chain([first], sources), first, names, options)
+    cells, total_count = sample_rows(chain([first], sources), first, names, options)
 
     columns = dict(zip(names, cells.T if isinstance(cells, np.ndarray) else cells, strict=True))
     series = {name: column for name, column in columns.items() if isinstance(column, pl.Series)}
@@ -139,7 +139,7 @@ def fit_schema(data: Any, options: ReadOptions) -> tuple[Schema, TrainingSet]:
     return schema, TrainingSet(batch, groups, total_count, times, dependence=dependence)
 
 
-def _resolve_options(
+def resolve_options(
     options: ReadOptions, source: TableSource
 ) -> tuple[dict[str, str], dict[str, type[Column]], dict[str, str]]:
     """Return the column of each role, the requested types, and the reasons for exclusion."""
@@ -172,7 +172,7 @@ def _resolve_name(option: str, source: TableSource) -> str:
     return source.names[locate_columns([name], source.names, source.name)[0]]
 
 
-def _sample_rows(
+def sample_rows(
     sources: Iterator[TableSource], first: TableSource, names: list[str], options: ReadOptions
 ) -> tuple[Cells, int]:
     """Return a uniform sample of the readable rows, and their total count."""

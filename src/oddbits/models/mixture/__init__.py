@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -16,7 +16,6 @@ from oddbits.models.mixture.attribution import CellAttribution
 from oddbits.models.mixture.autoregression import Autoregression
 from oddbits.numerics.blocks import get_even_block_size, map_blocks
 from oddbits.numerics.column_encoder import count_features
-from oddbits.numerics.dispatch import is_large_batch
 from oddbits.numerics.histograms import Histograms
 
 MAX_ROW_COUNT = 5_000
@@ -78,11 +77,8 @@ class Mixture(Model, tag="model.mixture"):
     def statistics(self, batch: Batch, names: Collection[str]) -> dict[str, Array]:
         statistics = {}
         if "log_prob" in names or "conflict" in names:
-            is_compiled = is_large_batch(batch)
             values = self._map_column_blocks(
-                [partial(block.evaluate, is_compiled=is_compiled) for block in self.column_blocks],
-                batch,
-                KERNEL_BLOCK_SIZE if is_compiled else 0,
+                [block.evaluate for block in self.column_blocks], batch, KERNEL_BLOCK_SIZE
             )
             statistics["log_prob"], statistics["conflict"] = (
                 values[:, ::2].sum(1),

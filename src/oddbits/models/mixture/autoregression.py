@@ -12,7 +12,7 @@ from oddbits.core.space import Array
 from oddbits.core.stored import Stored
 from oddbits.models.mixture.kernel import evaluate_tiles
 from oddbits.numerics.column_encoder import MAX_MAGNITUDE, ColumnEncoder
-from oddbits.numerics.gaussians import GaussianMixture, log_sum_exp, softmax
+from oddbits.numerics.gaussians import GaussianMixture, log_sum_exp
 from oddbits.numerics.histograms import Histograms
 
 UNIT_LOGISTIC_SCALE = np.sqrt(3) / np.pi
@@ -55,27 +55,21 @@ class Autoregression(Stored, tag="autoregression"):
         )
         ends = np.stack([histograms.lowest, histograms.highest])
         limits = np.where((steps == ends[:, None]).sum(1) > 1, ends, np.nan)
-        model = cls(histograms, encoder, gaussians, np.zeros(len(levels)), limits)
+        model = cls(histograms, encoder, gaussians, np.full(len(levels), 0.5), limits)
         return replace(
             model, regression_weight=model._fit_regression_weights(steps[:WEIGHT_ROW_COUNT])
         )
 
-    def evaluate(self, rows: Array, is_compiled: bool = False) -> Array:
+    def evaluate(self, rows: Array) -> Array:
         """Return N×2: log P, and the largest loss in nats from conditioning any one cell."""
-        if is_compiled:
-            steps = self.histograms.to_steps(np.ascontiguousarray(rows))
-            marginal = self.histograms.evaluate(steps)[0]
-            return evaluate_tiles(steps, marginal, *self._kernel_parameters)
-        log_probability, marginal = self._compute_log_factors(rows)
-        log_joint = log_probability.sum(2) + self.gaussians.log_weight[:, None]
-        expected = np.einsum("kn,knd->nd", softmax(log_joint), log_probability)
-        return np.column_stack([log_sum_exp(log_joint), (np.log(marginal) - expected).max(1)])
+        steps = self.histograms.to_steps(rows)
+        marginal = self.histograms.evaluate(steps)[0]
+        return evaluate_tiles(steps, marginal, np.empty((0, 0, 0)), *self._kernel_parameters)
 
     def compute_terms(self, rows: Array) -> Array:
         """Return N×D values of log P(xⱼ | earlier cells)."""
-        running = (
-            self._compute_log_factors(rows)[0].cumsum(2) + self.gaussians.log_weight[:, None, None]
-        )
+        log_factors = self._compute_log_factors(self.histograms.to_steps(rows))[0]
+        running = log_factors.cumsum(2) + self.gaussians.log_weight[:, None, None]
         return np.diff(log_sum_exp(running), prepend=0)
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
@@ -146,17 +140,12 @@ class Autoregression(Stored, tag="autoregression"):
             (MAX_MAGNITUDE, MAX_EXPONENT, MIN_INDICATOR),
         )
 
-    def _compute_log_factors(self, rows: Array) -> tuple[Array, Array]:
+    def _compute_log_factors(self, steps: Array) -> tuple[Array, Array]:
         """Return the K×N×D log-factors of P, and the N×D marginal probabilities."""
-        # Column-major order makes NumPy's inner loops run over the rows.
-        steps = self.histograms.to_steps(np.asfortranarray(rows))
-        marginal = np.asfortranarray(self.histograms.evaluate(steps)[0])
-        is_finite = np.isfinite(steps)
-        probability = self._compute_regression_probabilities(
-            steps, is_finite * (self.regression_weight * self.histograms.present)
-        )
-        probability += marginal * (1 - is_finite * self.regression_weight)
-        return np.log(probability, out=probability), marginal
+        marginal = self.histograms.evaluate(steps)[0]
+        log_factors = np.empty((len(self.gaussians.log_weight), *steps.shape))
+        evaluate_tiles(steps, marginal, log_factors, *self._kernel_parameters)
+        return log_factors, marginal
 
     def _predict(self, features: Array) -> Array:
         slopes, intercepts = self._regression
@@ -164,49 +153,10 @@ class Autoregression(Stored, tag="autoregression"):
         predicted += intercepts
         return predicted.mT
 
-    def _compute_regression_probabilities(self, steps: Array, factor: Array) -> Array:
-        """Return K×N×D values of Q, multiplied by the N×D `factor`."""
-        features = self.encoder(steps)
-        predicted = self._predict(features)
-        if not self._has_categories:
-            predicted -= features
-            return self._compute_logistic_masses(steps, predicted, factor)
-        matches = steps[:, self.encoder.column] == self.encoder.level
-        fractions = self.sum_by_column(self.compute_category_probabilities(predicted) * matches)
-        errors = (predicted - features).mT.take(self.first_features, axis=1).mT
-        return np.where(
-            self.categorical,
-            fractions * factor,
-            self._compute_logistic_masses(steps, errors, factor),
-        )
-
-    def _compute_logistic_masses(self, steps: Array, errors: Array, factor: Array) -> Array:
-        """σ(h − u) − σ(−h − u) = (1 − e⁻²ʰ) / ((1 + eᵘ⁻ʰ)(1 + e⁻ᵘ⁻ʰ)), which loses no precision.
-
-        A step at a limit is open on one side, and lacks that side's term. `errors` is overwritten.
-        """
-        rate, edge, width = self._logistic
-        low, high = self.limits
-        open_below, open_above = steps == low, steps == high
-        errors *= rate
-        upper = np.exp(errors.clip(-MAX_EXPONENT, MAX_EXPONENT, out=errors), out=errors)
-        lower = edge / upper
-        upper *= edge
-        for term, is_open in (upper, open_above), (lower, open_below):
-            term *= 1.0 - is_open
-            term += 1
-        upper *= lower
-        at_limit = open_below | open_above
-        probability = np.multiply(
-            width, factor * ~(at_limit | (steps < low) | (steps > high)), out=lower
-        )
-        probability += factor * at_limit
-        probability /= upper
-        return probability
-
     def _fit_regression_weights(self, steps: Array) -> Array:
-        marginal = self.histograms.evaluate(steps)[0]
-        ratios = self._compute_regression_probabilities(steps, self.histograms.present / marginal)
+        log_factors, marginal = self._compute_log_factors(steps)
+        # Solving each factor for Q gives the ratios Q / Pⱼ.
+        ratios = (1 + (np.exp(log_factors) / marginal - 1) / self.regression_weight).clip(min=0)
         fractions = self.gaussians.compute_responsibilities(self.encoder.transform_clipped(steps))
         ratios = np.where(np.isfinite(steps), np.einsum("kn,knd->nd", fractions, ratios), 1)
         candidates = 1 - np.geomspace(1, PRIOR_MISS_COUNT / len(steps), 14)

@@ -1,4 +1,4 @@
-"""The compiled equivalent of `Autoregression.evaluate`. It imports Numba."""
+"""The inner loop of `Autoregression.evaluate`. It imports Numba."""
 
 import math
 
@@ -25,6 +25,7 @@ LOG_2 = math.log(2)
 def evaluate_tiles(
     steps: Array,
     marginal: Array,
+    factor_output: Array,
     column_parameters: Array,
     feature_parameters: Array,
     feature_offsets: Array,
@@ -35,7 +36,11 @@ def evaluate_tiles(
 ) -> Array:
     """Return N×2 results for N×D `steps` and their `marginal` probabilities.
 
-    The other arguments are `Autoregression._kernel_parameters`.
+    The K×N×D log-factors are written to `factor_output`, unless it is empty. The other arguments
+    are `Autoregression._kernel_parameters`.
+
+    The mass of a step is σ(h − u) − σ(−h − u) = (1 − e⁻²ʰ) / ((1 + eᵘ⁻ʰ)(1 + e⁻ᵘ⁻ʰ)), which loses
+    no precision. A step at a limit is open on one side, and lacks that side's term.
     """
     max_feature, max_exponent, min_indicator = constants
     (row_count, column_count), (component_count, feature_count, _) = steps.shape, slopes.shape
@@ -157,4 +162,8 @@ def evaluate_tiles(
         store(outputs, 1, conflict * LOG_2)
         for lane in range(lane_count):
             results[start + lane, 0], results[start + lane, 1] = outputs[0, lane], outputs[1, lane]
+            for component in range(len(factor_output)):
+                for column in range(column_count):
+                    log_factor_bits = log_factors[column * component_count + component, lane]
+                    factor_output[component, start + lane, column] = log_factor_bits * LOG_2
     return results
