@@ -89,6 +89,17 @@ class Model(Stored, ABC):
     forms: ClassVar[tuple[Form, ...]]
     supported_kinds: ClassVar[tuple[str, ...]] = ()
     """The names of the kinds that it accepts. Empty means every kind of its `forms`."""
+    statistic_names: ClassVar[Collection[str]] = ()
+    """The default value of `gives`."""
+    likelihood_type: ClassVar[Likelihood] = Likelihood.NONE
+    """The default value of `likelihood`."""
+    is_trained: ClassVar[bool] = True
+    """The default value of `requires_fit`."""
+    max_holdout_count: ClassVar[int] = 10_000
+    """The default value of `get_max_holdout_count`."""
+    incomparable_density: ClassVar[str] = ""
+    """What its density is, if the scale is unrelated to a code length's. A ratio to another model
+    then cancels no entropy."""
     quick: ClassVar[bool] = False
     """Whether it is cheap to fit once for each fold, with statistics comparable between fits."""
     supports_fine_tuning: ClassVar[bool] = False
@@ -104,25 +115,25 @@ class Model(Stored, ABC):
             MODELS.register(cls.name, cls)
         super().__init_subclass__(tag)
 
-    @abstractmethod
     def gives(self, form: Form) -> Collection[str]:
         """Return the names of the statistics that it can compute for data of this form."""
+        return self.statistic_names
 
-    @abstractmethod
     def likelihood(self, form: Form) -> Likelihood:
         """Return the meaning of `log_prob` for data of this form."""
+        return self.likelihood_type
 
     def requires_fit(self, form: Form) -> bool:
         """Return whether `fit` depends on the samples, so that some must be held out from it."""
-        return True
+        return self.is_trained
 
     def get_max_holdout_count(self, form: Form) -> int:
         """Return the maximum number of held-out samples to evaluate during a fit."""
-        return 10_000
+        return self.max_holdout_count
 
     def has_code_length(self, form: Form) -> bool:
         """Return whether −`log_prob` is the length of a lossless code for the recorded sample."""
-        return self.likelihood(form) in NORMALISED
+        return self.likelihood(form) in NORMALISED and not self.incomparable_density
 
     @abstractmethod
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:

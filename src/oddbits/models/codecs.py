@@ -15,7 +15,7 @@ from PIL import Image
 
 from oddbits.core.errors import OddbitsError, require_module
 from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
 from oddbits.numerics.blocks import map_blocks
 
@@ -32,6 +32,9 @@ class Codec(Model):
 
     forms = ("image",)
     quick = True
+    statistic_names = ("log_prob",)
+    likelihood_type = Likelihood.LOWER_BOUND
+    is_trained = False
 
     shape: tuple[int, ...] = learned()
     pattern_lengths: Array = learned()
@@ -55,15 +58,6 @@ class Codec(Model):
     @abstractmethod
     def encode(self, pixels: Array) -> bytes:
         """Compress H×W or H×W×3 pixels."""
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("log_prob",)
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.LOWER_BOUND
-
-    def requires_fit(self, form: Form) -> bool:
-        return False
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         return replace(

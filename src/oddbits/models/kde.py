@@ -10,7 +10,7 @@ import numpy as np
 
 from oddbits.core.errors import validate_number
 from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
 from oddbits.models._tables import convert_to_table, draw_training_rows, get_max_stored_count
 from oddbits.numerics.blocks import map_blocks
@@ -43,6 +43,9 @@ class Kde(Model, tag="model.kde"):
     name = "kde"
     forms = ("table", "image")
     quick = True
+    statistic_names = ("log_prob",)
+    incomparable_density = "a kernel estimate"
+    likelihood_type = Likelihood.EXACT
 
     width: float = 0.0
     """σ, in standard deviations of a column or in pixel values. 0 means the rule above."""
@@ -52,15 +55,6 @@ class Kde(Model, tag="model.kde"):
     complete_columns: Array = learned()
     """The indices of the columns that had no missing cell in training."""
     sigma: float = learned()
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("log_prob",)
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.EXACT
-
-    def has_code_length(self, form: Form) -> bool:
-        return False
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         validate_number("width", self.width, 0, 1e30)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
 from oddbits.models._tables import convert_to_table, draw_training_rows
 from oddbits.numerics.blocks import map_blocks
@@ -32,15 +32,11 @@ class Marginal(Model, tag="model.marginal"):
     name = "marginal"
     forms = ("table",)
     quick = True
+    statistic_names = ("log_prob", "terms", "extremity")
+    likelihood_type = Likelihood.EXACT
 
     histograms: Histograms = learned()
     trending_columns: list[int] = learned()
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("log_prob", "terms", "extremity")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.EXACT
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         rows, levels, resolution = convert_to_table(draw_training_rows(batch, training), space)

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from oddbits.core.errors import validate_number
-from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.model import Model, Training
+from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
 from oddbits.models._tables import draw_training_rows, get_max_stored_count
 from oddbits.numerics.blocks import map_blocks
@@ -36,6 +36,7 @@ class NearestNeighbours(Model, tag="model.neighbours"):
     name = "neighbours"
     forms = ("table",)
     quick = True
+    statistic_names = ("distance", "residual", "remoteness")
 
     whitened_weight: float = 0.5
     rank_weight: float = 1.0
@@ -51,12 +52,6 @@ class NearestNeighbours(Model, tag="model.neighbours"):
     """Smaller distances are set to 0, since they are rounding errors of `training_points`."""
     exclude_self: bool = learned()
     """Whether training rows rarely repeat, so that an exact match is the row itself."""
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("distance", "residual", "remoteness")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.NONE
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         validate_number("whitened_weight", self.whitened_weight, 0, 1_000)

@@ -15,9 +15,6 @@ from oddbits.models.external import as_model
 from oddbits.pipeline.sources import Sources
 from oddbits.scores.likelihood import Ratio
 
-INCOMPARABLE_DENSITIES = {"kde": "a kernel estimate", "pretrained": "a density of embeddings"}
-"""Densities whose scale is unrelated to a code length's, so that a ratio cancels no entropy."""
-
 
 class IncompatibleMethodError(OddbitsError):
     """The method cannot be used with the model."""
@@ -183,9 +180,9 @@ def _build_score(
     return score
 
 
-def _describe_incomparable_density(model: Model, kind: type[Kind]) -> str | None:
+def _describe_incomparable_density(model: Model, kind: type[Kind]) -> str:
     is_manifold = model.likelihood(kind.form) == Likelihood.MANIFOLD
-    return "a density on a manifold" if is_manifold else INCOMPARABLE_DENSITIES.get(model.name)
+    return "a density on a manifold" if is_manifold else model.incomparable_density
 
 
 def _validate_ratio_term(model: Model, kind: type[Kind]) -> None:

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
 from oddbits.models._tables import draw_training_rows
 from oddbits.models.pretrained.density import EmbeddingDensity
@@ -29,17 +29,11 @@ class Directional(Model, tag="model.directional"):
     forms = ("table",)
     supported_kinds = ("embedding",)
     quick = True
+    statistic_names = ("log_prob",)
+    likelihood_type = Likelihood.UNNORMALISED
+    max_holdout_count = MAX_HOLDOUT_COUNT
 
     density: EmbeddingDensity = learned()
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("log_prob",)
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.UNNORMALISED
-
-    def get_max_holdout_count(self, form: Form) -> int:
-        return MAX_HOLDOUT_COUNT
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         max_count = min(MAX_TRAINING_COUNT, MAX_TRAINING_VALUE_COUNT // batch.shape[1])

@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.model import Model, Training
+from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
 from oddbits.kinds.log.levels import LEVEL_REGEX, LEVELS, RANKS
 from oddbits.numerics.ragged import find_distinct
@@ -33,15 +33,10 @@ class Severity(Model, tag="model.severity"):
     forms = ("sequence",)
     supported_kinds = ("log",)
     quick = True
+    statistic_names = ("surprisal",)
 
     surprisals: Array = learned()
     """The value for each entry of `LEVELS`."""
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("surprisal",)
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.NONE
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         fractions = (_find_ranks(batch)[:, None] >= np.arange(len(LEVELS))).mean(0)

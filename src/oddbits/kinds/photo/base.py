@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from oddbits.core.model import Likelihood, Model, Training
+from oddbits.core.model import Model, Training
 from oddbits.core.progress import report_progress
 from oddbits.core.score import concatenate_evidence
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
 from oddbits.kinds.photo.memory import MemoryBuilder, MemoryConfig, PatchMemory
 from oddbits.numerics.resampling import fade_margins, resize_map
@@ -33,6 +33,7 @@ class PatchModel(Model):
 
     forms = ("image",)
     can_exclude_samples = True
+    statistic_names = ("map", "distance", "exposure")
     memory_config: ClassVar[MemoryConfig]
     caches_descriptors: ClassVar[bool] = False
     """Whether descriptors are too slow to compute more than once for each training image."""
@@ -57,12 +58,6 @@ class PatchModel(Model):
     def smooth_scores(self, scores: Array, scale: int) -> tuple[Array, Sequence[float]]:
         """Return a smoothed grid of patch scores, and its margins as `resize_map` defines them."""
         return scores, (0, 0)
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("map", "distance", "exposure")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.NONE
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         return self.cross_fit(batch, np.arange(len(batch)), [], training)[0]

@@ -59,6 +59,8 @@ class Forecast(Model, tag="model.forecast"):
     name = "forecast"
     forms = ("series",)
     quick = True
+    likelihood_type = Likelihood.EXACT
+    max_holdout_count = 200_000
 
     resolution: Array = learned()
     error_scale: Array = learned()
@@ -75,12 +77,6 @@ class Forecast(Model, tag="model.forecast"):
     def gives(self, form: Form) -> Collection[str]:
         extremities = "spike", "flatness", "extremity", "channel_extremity", "channel_peak"
         return ("log_prob", "terms", *DISTANCE_NAMES, *CHANGES, *extremities)
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.EXACT
-
-    def get_max_holdout_count(self, form: Form) -> int:
-        return 200_000
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         errors = np.ma.masked_invalid(batch["error"].astype(np.float64))

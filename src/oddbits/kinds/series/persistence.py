@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
 from oddbits.numerics.student import compute_bin_probabilities
 
@@ -26,20 +26,12 @@ class Persistence(Model, tag="model.persistence"):
     name = "persistence"
     forms = ("series",)
     quick = True
+    statistic_names = ("log_prob", "terms")
+    likelihood_type = Likelihood.EXACT
+    is_trained = False
+    max_holdout_count = 200_000
 
     resolution: Array = learned()
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("log_prob", "terms")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.EXACT
-
-    def requires_fit(self, form: Form) -> bool:
-        return False
-
-    def get_max_holdout_count(self, form: Form) -> int:
-        return 200_000
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         return replace(self, resolution=space.resolution)

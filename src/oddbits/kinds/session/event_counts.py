@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
 from oddbits.kinds.session.encoding import CUT, decode_session
 
@@ -26,17 +26,11 @@ class EventCounts(Model, tag="model.event-counts"):
     name = "event-counts"
     forms = ("session",)
     quick = True
+    statistic_names = ("log_prob",)
+    likelihood_type = Likelihood.EXACT
+    is_trained = False
 
     symbol_count: int = learned()
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("log_prob",)
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.EXACT
-
-    def requires_fit(self, form: Form) -> bool:
-        return False
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         return replace(self, symbol_count=int(space.levels[0]))

@@ -13,7 +13,8 @@ import numpy as np
 
 from oddbits.core.errors import validate_integer
 from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.space import Array, Batch, Space
+from oddbits.core.space import Form as Form
 from oddbits.core.stored import learned
 from oddbits.models._sequences import (
     NO_OUTPUT,
@@ -46,6 +47,8 @@ class Context(Model, tag="model.context"):
     name = "context"
     forms = ("sequence",)
     quick = True
+    statistic_names = ("log_prob", "terms", "unexplained", "summary", "routine")
+    likelihood_type = Likelihood.EXACT
 
     order: int = 6
     """The context length in symbols."""
@@ -56,12 +59,6 @@ class Context(Model, tag="model.context"):
     frequent_hashes: list[str] = learned()
     end_symbol: int = learned()
     """The symbol that ends every sample and occurs nowhere else, or −1."""
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("log_prob", "terms", "unexplained", "summary", "routine")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.EXACT
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         validate_integer("order", self.order, 0, MAX_ORDER)

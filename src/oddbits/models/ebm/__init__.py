@@ -28,6 +28,7 @@ class Ebm(PresetNeuralModel, tag="model.ebm"):
 
     name = "ebm"
     forms = ("image", "table")
+    likelihood_type = Likelihood.UNNORMALISED
     option_values: ClassVar = {
         "langevin_steps": range(1, 1001),
         "architecture": ("local", "global"),
@@ -42,9 +43,6 @@ class Ebm(PresetNeuralModel, tag="model.ebm"):
     def gives(self, form: Form) -> Collection[str]:
         names = ("log_prob", "summary", "gram")
         return (*names, "features") if form == "image" else names
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.UNNORMALISED
 
     def build_network(self) -> EnergyNetwork:
         is_local = self.space.form == "image" and self.architecture == "local"

@@ -13,7 +13,7 @@ import numpy as np
 from oddbits.core.errors import OddbitsError
 from oddbits.core.model import Model, Training
 from oddbits.core.score import concatenate_evidence
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
 from oddbits.models.external.torch_adapter import call_with_tensors
 from oddbits.numerics.gram import of_layers
@@ -33,6 +33,7 @@ class ExternalModel(Model, register=False):
     forms = ("image", "table", "sequence")
     quick = True
     max_image_size = 256
+    is_trained = False
 
     thing: Any
     """The trained object or function."""
@@ -55,9 +56,6 @@ class ExternalModel(Model, register=False):
     @abstractmethod
     def evaluate_block(self, batch: Batch, names: Collection[str]) -> dict[str, Array]:
         """Compute the named statistics of a small batch of valid samples."""
-
-    def requires_fit(self, form: Form) -> bool:
-        return False
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         fitted = replace(self, space=space, placeholder=batch[:1], decode=training.decode)

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oddbits.core.errors import OddbitsError
-from oddbits.core.model import Likelihood
-from oddbits.core.space import Array, Batch, Form
+from oddbits.core.space import Array, Batch
 from oddbits.models.external.base import ExternalModel, is_from_library
 from oddbits.models.external.torch_adapter import select_layers
 from oddbits.numerics.gaussians import softmax
@@ -22,18 +21,14 @@ class Classifier(ExternalModel):
     By default, `layers` is up to eight evenly spaced linear or convolutional layers.
     """
 
+    statistic_names = ("gram", "label", "confidence")
+
     def __post_init__(self) -> None:
         if not (is_from_library(self.thing, "torch") and hasattr(self.thing, "named_modules")):
             raise OddbitsError(f"Classifier needs a torch module, not {type(self.thing).__name__}")
         self.layers = self.layers or select_layers(self.thing)
         if not self.layers:
             raise OddbitsError("the classifier has no linear or convolutional layer; set `layers`")
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("gram", "label", "confidence")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.NONE
 
     def evaluate_block(self, batch: Batch, names: Collection[str]) -> dict[str, Array]:
         logits, statistics = self.call_function(self.thing, batch, with_gram=True)

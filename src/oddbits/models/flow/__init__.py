@@ -32,6 +32,7 @@ class Flow(PresetNeuralModel, tag="model.flow"):
 
     name = "flow"
     forms = ("image", "table")
+    likelihood_type = Likelihood.EXACT
     option_values: ClassVar = {
         "mask": ("channel", "checkerboard", "horizontal", "cycle"),
         "bottleneck": range(1001),
@@ -47,9 +48,6 @@ class Flow(PresetNeuralModel, tag="model.flow"):
     def gives(self, form: Form) -> Collection[str]:
         names = ("log_prob", "summary", "gram", "spectrum", "coordinates")
         return (*names, "features", "scales") if form == "image" else names
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.EXACT
 
     def build_network(self) -> FlowNetwork:
         if self.space.form != "image" and (self.mask != "channel" or self.bottleneck):

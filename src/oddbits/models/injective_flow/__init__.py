@@ -31,6 +31,7 @@ class InjectiveFlow(PresetNeuralModel, tag="model.injective-flow"):
 
     name = "injective-flow"
     forms = ("image", "table")
+    likelihood_type = Likelihood.MANIFOLD
     option_values: ClassVar = {
         "latents": range(257),
         "objective": ("exact", "conjugate-gradient", "two-step"),
@@ -43,9 +44,6 @@ class InjectiveFlow(PresetNeuralModel, tag="model.injective-flow"):
     def gives(self, form: Form) -> Collection[str]:
         names = ("log_prob", "reconstruction", "summary", "gram")
         return (*names, "features") if form == "image" else names
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.MANIFOLD
 
     def build_network(self) -> InjectiveFlowNetwork:
         dimension = math.prod(self.space.shape)

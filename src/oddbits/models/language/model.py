@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from oddbits.core.model import Likelihood, Model, Training, cache_per_device
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
 from oddbits.models.language.network import LanguageNetwork
 from oddbits.nn.hub import WeightsReference, wrap_load_errors
@@ -25,22 +25,14 @@ class Language(Model, tag="model.language"):
     name = "language"
     forms = ("sequence",)
     supported_kinds = ("text", "log")
+    statistic_names = ("log_prob",)
+    likelihood_type = Likelihood.LOWER_BOUND
+    is_trained = False
+    max_holdout_count = 1_000
 
     weights: str = "distilbert/distilgpt2"
     """A directory, or a Hugging Face name with an optional `@revision`."""
     weights_reference: WeightsReference = learned()
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("log_prob",)
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.LOWER_BOUND
-
-    def requires_fit(self, form: Form) -> bool:
-        return False
-
-    def get_max_holdout_count(self, form: Form) -> int:
-        return 1_000
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         weights_reference = WeightsReference.from_name(self.weights)

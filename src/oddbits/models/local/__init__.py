@@ -2,12 +2,11 @@
 
 __lazy_modules__ = ["oddbits.models.local.kernel", "oddbits.models.local.network"]
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import ClassVar
 
 from oddbits.core.model import Likelihood
-from oddbits.core.space import Form
+from oddbits.core.space import Form as Form
 from oddbits.models.local.kernel import LocalKernel
 from oddbits.models.local.layout import Layout
 from oddbits.models.local.network import LocalNetwork
@@ -26,18 +25,14 @@ class Local(CompiledNeuralModel, tag="model.local"):
 
     name = "local"
     forms = ("image",)
+    statistic_names = ("log_prob", "terms", "features", "summary", "gram")
+    likelihood_type = Likelihood.EXACT
     option_values: ClassVar = {"radius": range(9), "width": range(1, 1025)}
 
     radius: int = 0
     """In pixels. 0 means 3 for grey images and 2 for colour."""
     width: int = 32
     """The number of units in each hidden layer."""
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("log_prob", "terms", "features", "summary", "gram")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.EXACT
 
     def build_network(self) -> LocalNetwork:
         return LocalNetwork(self.space.shape, self.radius, self.width)

@@ -43,6 +43,7 @@ class Mixture(Model, tag="model.mixture"):
     name = "mixture"
     forms = ("table", "image")
     quick = True
+    likelihood_type = Likelihood.EXACT
 
     components: int = 8
     """The maximum number of components."""
@@ -53,9 +54,6 @@ class Mixture(Model, tag="model.mixture"):
     def gives(self, form: Form) -> Collection[str]:
         cell_statistics = ("conflict", "surprise", "usual") if form == "table" else ()
         return ("log_prob", "terms", "summary", *cell_statistics)
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.EXACT
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         validate_integer("components", self.components, 1)

@@ -2,11 +2,10 @@
 
 __lazy_modules__ = ["oddbits.models.pixelcnn.network"]
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from oddbits.core.model import Likelihood
-from oddbits.core.space import Form
+from oddbits.core.space import Form as Form
 from oddbits.models.neural import PresetNeuralModel
 from oddbits.models.pixelcnn.network import PixelCnnNetwork
 
@@ -22,12 +21,8 @@ class PixelCnn(PresetNeuralModel, tag="model.pixelcnn"):
 
     name = "pixelcnn"
     forms = ("image",)
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("log_prob", "terms", "features", "summary", "gram")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.EXACT
+    statistic_names = ("log_prob", "terms", "features", "summary", "gram")
+    likelihood_type = Likelihood.EXACT
 
     def build_network(self) -> PixelCnnNetwork:
         return PixelCnnNetwork(self.space, self.preset)

@@ -48,6 +48,9 @@ class Pretrained(Model, tag="model.pretrained"):
     forms = ("image", "sequence")
     supported_kinds = ("image", "text", "log")
     max_image_size = 128
+    statistic_names = ("log_prob", "embedding")
+    incomparable_density = "a density of embeddings"
+    likelihood_type = Likelihood.UNNORMALISED
 
     encoder: str = "auto"
     """A directory, or a Hugging Face name with an optional `@revision`."""
@@ -61,15 +64,6 @@ class Pretrained(Model, tag="model.pretrained"):
     def __post_init__(self) -> None:
         if self.side != 0:
             self.side = validate_integer("side", self.side, 32, 1024)
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("log_prob", "embedding")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.UNNORMALISED
-
-    def has_code_length(self, form: Form) -> bool:
-        return False
 
     def get_max_holdout_count(self, form: Form) -> int:
         return MAX_HOLDOUT_COUNTS[form]

@@ -11,7 +11,8 @@ from typing import Self
 import numpy as np
 
 from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.space import Array, Batch, Space
+from oddbits.core.space import Form as Form
 from oddbits.core.stored import learned
 from oddbits.models._sequences import NO_OUTPUT, compute_terms, skip_duplicates
 from oddbits.models.repeats.kernel import AdaptiveCode, compute_log_probs
@@ -33,17 +34,11 @@ class Repeats(Model, tag="model.repeats"):
     name = "repeats"
     forms = ("sequence",)
     quick = True
+    statistic_names = ("log_prob", "terms")
+    likelihood_type = Likelihood.EXACT
+    is_trained = False
 
     symbol_count: int = learned()
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("log_prob", "terms")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.EXACT
-
-    def requires_fit(self, form: Form) -> bool:
-        return False
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         return replace(self, symbol_count=int(space.levels[0]))

@@ -10,8 +10,10 @@ from typing import Self
 import numpy as np
 
 from oddbits.core.errors import validate_integer
-from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.model import Likelihood as Likelihood
+from oddbits.core.model import Model, Training
+from oddbits.core.space import Array, Batch, Space
+from oddbits.core.space import Form as Form
 from oddbits.core.stored import learned
 from oddbits.models._sequences import select_training_samples, skip_duplicates
 from oddbits.models.topics.kernel import (
@@ -45,17 +47,12 @@ class Topics(Model, tag="model.topics"):
     forms = ("sequence",)
     supported_kinds = ("text", "log")
     quick = True
+    statistic_names = ("rarity", "incoherence", "summary")
 
     topics: int = 256
     """The maximum number of topics. It is reduced for a small training set."""
     mixture: list[Array] = learned()
     """The fields of a `UnigramMixture`."""
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("rarity", "incoherence", "summary")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.NONE
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         validate_integer("topics", self.topics, 1, MAX_TOPIC_COUNT)

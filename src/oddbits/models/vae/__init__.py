@@ -36,6 +36,7 @@ class Vae(PresetNeuralModel, tag="model.vae"):
 
     name = "vae"
     forms = ("image", "table")
+    likelihood_type = Likelihood.LOWER_BOUND
     option_values: ClassVar = {
         "latents": range(4097),
         "samples": range(1, 5001),
@@ -74,9 +75,6 @@ class Vae(PresetNeuralModel, tag="model.vae"):
     def gives(self, form: Form) -> Collection[str]:
         names = ("log_prob", "terms", "summary", "gram", "regret", "encoder_regret")
         return (*names, "features") if form == "image" else names
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.LOWER_BOUND
 
     def build_network(self) -> VaeNetwork:
         is_dcgan = self._is_dcgan(self.space)

@@ -11,7 +11,8 @@ import numpy as np
 
 from oddbits.core.errors import validate_integer
 from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.space import Array, Batch, Space
+from oddbits.core.space import Form as Form
 from oddbits.core.stored import learned
 from oddbits.kinds.dna.codon.kernel import (
     Hmms,
@@ -67,6 +68,8 @@ class Codon(Model, tag="model.codon"):
     forms = ("sequence",)
     supported_kinds = ("dna",)
     quick = True
+    statistic_names = ("log_prob", "terms", "summary", *SUMMARY_STATISTICS)
+    likelihood_type = Likelihood.EXACT
 
     order: int = 5
     """The maximum context length in bases. It is reduced for a small training set."""
@@ -74,12 +77,6 @@ class Codon(Model, tag="model.codon"):
     """The expected count of each n-gram in each hidden state."""
     non_base_probabilities: Array = learned()
     length_quantiles: Array = learned()
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("log_prob", "terms", "summary", *SUMMARY_STATISTICS)
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.EXACT
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         validate_integer("order", self.order, 0, MAX_ORDER)

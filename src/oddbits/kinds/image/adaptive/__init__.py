@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.space import Array, Batch, Space
+from oddbits.core.space import Form as Form
 from oddbits.kinds.image.adaptive.kernel import compute_statistics
 from oddbits.kinds.image.adaptive.tensors import SYMBOL_COUNT, compute_tensor_statistics
 from oddbits.nn.device import map_gpu_blocks
@@ -30,15 +31,9 @@ class Adaptive(Model, tag="model.adaptive"):
     name = "adaptive"
     forms = ("image",)
     quick = True
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("log_prob", "features")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.EXACT
-
-    def requires_fit(self, form: Form) -> bool:
-        return False
+    statistic_names = ("log_prob", "features")
+    likelihood_type = Likelihood.EXACT
+    is_trained = False
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         return self

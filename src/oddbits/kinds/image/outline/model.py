@@ -2,12 +2,11 @@
 
 __lazy_modules__ = ["oddbits.kinds.image.outline.kernel", "oddbits.kinds.image.outline.network"]
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
-from oddbits.core.model import Likelihood, Training
-from oddbits.core.space import Batch, Form, Space
+from oddbits.core.model import Training
+from oddbits.core.space import Batch, Space
 from oddbits.core.stored import learned
 from oddbits.kinds.image.outline.kernel import OutlineKernel, compute_grids
 from oddbits.kinds.image.outline.layout import compute_weight_shapes
@@ -30,15 +29,10 @@ class Outline(CompiledNeuralModel, tag="model.outline"):
 
     name = "outline"
     forms = ("image",)
+    statistic_names = ("distance", "angle", "turned", "edges")
 
     point_count: int = learned()
     """The number of training images that the nearest-neighbour search holds."""
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("distance", "angle", "turned", "edges")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.NONE
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         model = replace(self, point_count=min(len(batch), MAX_POINT_COUNT))

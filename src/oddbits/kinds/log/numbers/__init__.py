@@ -10,8 +10,10 @@ from typing import Self
 
 import numpy as np
 
-from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.model import Likelihood as Likelihood
+from oddbits.core.model import Model, Training
+from oddbits.core.space import Array, Batch, Space
+from oddbits.core.space import Form as Form
 from oddbits.core.stored import learned
 from oddbits.kinds.log.masking import MAX_VARIABLE_COUNT
 from oddbits.kinds.log.numbers.fields import compute_field_keys, is_in_header, parse_quantity
@@ -42,15 +44,10 @@ class Numbers(Model, tag="model.numbers"):
     forms = ("sequence",)
     supported_kinds = ("log",)
     quick = True
+    statistic_names = ("surprisal", "outlier")
 
     ranges: dict[str, FieldRange] = learned()
     """By the hashed key of each field."""
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("surprisal", "outlier")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.NONE
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         rows_by_template: dict[bytes, list[int]] = defaultdict(list)

@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 
 from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.space import Array, Batch, Space
+from oddbits.core.space import Form as Form
 from oddbits.core.stored import learned
 from oddbits.kinds.session.encoding import CUT, PackedSessions
 from oddbits.kinds.session.invariants.rules import SessionRules
@@ -28,14 +29,10 @@ class Invariants(Model, tag="model.invariants"):
     name = "invariants"
     forms = ("session",)
     quick = True
+    statistic_names = ("surprisal", "violation", "log_prob")
+    likelihood_type = Likelihood.EXACT
 
     rules: SessionRules = learned()
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("surprisal", "violation", "log_prob")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.EXACT
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         if training.perturb:

@@ -16,7 +16,7 @@ MIGRATIONS = [
         "score.frequent-sample-mask",
         renamed={"routine": "mask_key"},
     ),
-    Migration("oddbits.scores.default.embedded.Views", "score.in-sample-combination"),
+    Migration("oddbits.scores.default.embedded.Views", "legacy.scores.in-sample-combination"),
     Migration("oddbits.scores.learned_features.FeatureDensity", "score.feature-density"),
     Migration("oddbits.scores.learned_features.CorruptionOdds", "score.corruption-classifier"),
     Migration(
