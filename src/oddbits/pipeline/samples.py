@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddbits.core.errors import OddbitsError
+from oddbits.core.counting import SampleCounter
 from oddbits.core.kind import Chunk
 from oddbits.core.options import ReadOptions
 from oddbits.core.score import Evidence, compute_bits
@@ -36,24 +36,17 @@ class Subsample:
     @classmethod
     def draw(cls, chunks: Iterable[Chunk], max_count: int, seed: int) -> Self:
         """Draw at most `max_count` samples. Raise `OddbitsError` if none is readable."""
-        error_count = 0
+        counter = SampleCounter()
 
         def iterate_batches() -> Iterator[Batch]:
-            nonlocal error_count
-            has_samples, first_error = False, ""
             for chunk in chunks:
-                error_count += len(chunk.errors)
-                first_error = first_error or next(iter(chunk.errors.values()), "")
+                counter.add_samples(chunk.ids, chunk.errors)
                 if len(chunk.batch):
-                    has_samples = True
                     yield chunk.batch
-            if not has_samples:
-                raise OddbitsError(
-                    f"none of the {error_count:,} samples could be read: {first_error}"
-                )
+            counter.validate()
 
         batch, total_count = sample_reservoir(iterate_batches(), max_count, seed, np.concatenate)
-        return cls(batch, total_count, error_count)
+        return cls(batch, total_count, counter.error_count)
 
 
 @dataclass(frozen=True, repr=False)

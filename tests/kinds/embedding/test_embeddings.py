@@ -134,7 +134,7 @@ def test_invalid_vectors_become_error_rows(detector, tmp_path):
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
-        (np.zeros((20, 4)), {}, "none of the 20 vectors.*zero"),
+        (np.zeros((20, 4)), {}, "none of the 20 samples.*zero"),
         (np.ones((20, 1)), {}, "vector"),
         (np.ones((20, 3, 3)), {}, "2-D"),
         (create_frame(INLIERS, other=INLIERS.tolist()), {}, "--column"),
@@ -152,7 +152,7 @@ def test_invalid_training_data_names_the_cause(data, options, message):
 def test_reason_gives_the_input_index_and_similarity_of_the_nearest_sample(caplog):
     training = np.r_[np.zeros((3, 24)), TRAINING]
     reasons = Detector("embedding").fit(training).assess(OUTLIERS).reason
-    assert "skipped 3 of 303" in caplog.text
+    assert "Left out 3 of 303" in caplog.text
     similarities = normalize_rows(OUTLIERS) @ normalize_rows(training).T
     for reason, row in zip(reasons, similarities, strict=True):
         index, similarity = re.search(r"index (\d+), at cosine similarity (\S+)", reason).groups()

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from oddbits.core.counting import track_training_chunks
 from oddbits.core.errors import OddbitsError, validate_integer
 from oddbits.core.kind import Chunk, Corruption, DriftFeature, Kind, Preview, TrainingSet
 from oddbits.core.options import TABLE_FILE_OPTION_NAMES, ReadOptions
-from oddbits.core.progress import warn
 from oddbits.core.score import Evidence
 from oddbits.core.space import Array, Batch, Space
 from oddbits.io import tables
@@ -145,17 +145,11 @@ class Embeddings(Kind, tag="kind.embedding"):
 
 def _iterate_records(chunks: Iterator[Chunk]) -> Iterator[Array]:
     """Yield the readable rows as structured arrays, and then report the unreadable ones."""
-    offset, error_count, first_error = 0, 0, ""
-    for chunk in chunks:
+    offset = 0
+    for chunk in track_training_chunks(chunks):
         fields = [("vector", float, chunk.batch.shape[1:]), ("index", int), ("group", object)]
         records = np.empty(len(chunk.batch), fields)
         records["vector"], records["group"] = chunk.batch, chunk.raw_values
         records["index"] = offset + np.flatnonzero(chunk.readable)
         yield records
-        for index, message in chunk.errors.items():
-            first_error = first_error or f"at index {offset + index}, {message}"
-        offset, error_count = offset + len(chunk.ids), error_count + len(chunk.errors)
-    if error_count == offset:
-        raise OddbitsError(f"none of the {offset:,} vectors could be read: {first_error}")
-    if error_count:
-        warn(f"skipped {error_count:,} of {offset:,} vectors: {first_error}")
+        offset += len(chunk.ids)

@@ -5,10 +5,10 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
+from oddbits.core.counting import track_training_chunks
 from oddbits.core.errors import OddbitsError, validate_integer
 from oddbits.core.kind import TrainingSet
 from oddbits.core.options import ReadOptions
-from oddbits.core.progress import report_progress, warn
 from oddbits.core.space import Array, Batch
 from oddbits.io.images.colour import convert_channels, is_greyscale
 from oddbits.io.images.decoding import DecodeOptions
@@ -71,18 +71,12 @@ def sample_training_images(
     is_selected = np.random.default_rng(options.seed).permutation(total_count) < max_count
     if isinstance(source, ImageList):
         source, is_selected = source[np.flatnonzero(is_selected)], is_selected[is_selected]
-    batches, ids, errors, read_count = [], [], [], 0
-    for chunk in read_chunks(source, decode_options):
+    batches, ids, read_count = [], [], 0
+    for chunk in track_training_chunks(read_chunks(source, decode_options), len(source)):
         keep = is_selected[read_count : read_count + len(chunk.ids)][chunk.readable]
         batches.append(chunk.batch[keep])
         ids.append(chunk.ids[chunk.readable][keep])
-        errors += [f"{chunk.ids[row]}: {error}" for row, error in chunk.errors.items()]
         read_count += len(chunk.ids)
-        report_progress("reading images", read_count, len(source))
-    if len(errors) == read_count:
-        raise OddbitsError(f"none of the training images can be read; {errors[0]}")
-    if errors:
-        warn(f"Left out {len(errors):,} of the training images, first {errors[0]}")
     channel_count = 1 if all(map(is_greyscale, batches)) else 3
     batch = np.concatenate([convert_channels(batch, channel_count) for batch in batches])
     groups = _group_duplicates(batch)

@@ -14,10 +14,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from oddbits.core.counting import SampleCounter
 from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import Chunk, Kind, TrainingSet
 from oddbits.core.options import TABLE_FILE_OPTION_NAMES, ReadOptions
-from oddbits.core.progress import report_progress, warn
+from oddbits.core.progress import report_progress
 from oddbits.core.score import Evidence, compute_bits
 from oddbits.core.space import Array, Batch, Space
 from oddbits.io.files import as_path
@@ -125,25 +126,19 @@ class SequenceKind(Kind):
     def _read_training_rows(self, data: Any, options: ReadOptions) -> Iterator[Array]:
         """Yield N×4 arrays: sample, group key, id, and whether its chunk holds fragments."""
         group_cells = read_cells(data, options, options.group) if options.group else repeat(None)
-        sample_count, error_count, first_error = 0, 0, ""
+        counter = SampleCounter()
         for texts in self.read_texts(data, options, is_training=True):
             chunk = self._encode_chunk(texts)
             keys = to_object_array(islice(group_cells, len(chunk.ids)))[chunk.readable]
-            if chunk.errors and not error_count:
-                first_error = f"{chunk.ids[min(chunk.errors)]}: {chunk.errors[min(chunk.errors)]}"
-            sample_count, error_count = sample_count + len(keys), error_count + len(chunk.errors)
-            report_progress("reading", sample_count)
+            counter.add_samples(chunk.ids, chunk.errors)
+            report_progress("reading", counter.sample_count)
             if len(keys):
                 batch = np.array(chunk.batch)
                 for row in np.flatnonzero(get_lengths(batch) > MAX_TRAINING_LENGTH):
                     batch[row] = batch[row][:MAX_TRAINING_LENGTH]
                 is_fragmented = np.full(len(keys), isinstance(texts, FragmentChunk))
                 yield np.stack([batch, keys, chunk.ids[chunk.readable], is_fragmented], 1)
-        if not sample_count:
-            cause = f" that can be read; first {first_error}" if error_count else ""
-            raise OddbitsError(f"there are no samples in the data{cause}")
-        if error_count:
-            warn(f"Left out {error_count:,} unreadable samples, first {first_error}")
+        counter.report_errors()
 
     def _encode_chunk(self, texts: TextChunk) -> Chunk:
         batch, raw_values = self.encode_texts(texts)
