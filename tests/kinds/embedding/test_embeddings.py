@@ -146,7 +146,7 @@ def test_invalid_vectors_become_error_rows(detector, tmp_path):
 )
 def test_invalid_training_data_names_the_cause(data, options, message):
     with pytest.raises(OddbitsError, match=message):
-        fit_kind(data, **options)
+        Detector("embedding", **options).fit(data)
 
 
 def test_reason_gives_the_input_index_and_similarity_of_the_nearest_sample(caplog):
