@@ -56,6 +56,7 @@ from oddbits.pipeline import (
 )
 from oddbits.pipeline.fitted import MAX_SCORE
 from oddbits.pipeline.parameters import build_fit_arguments
+from oddbits.pipeline.recalibration import RefitRequiredError
 
 type FilePath = str | os.PathLike[str]
 
@@ -193,11 +194,16 @@ class Detector(OutlierMixin, BaseEstimator):
         Args:
             data: Trusted data that was not passed to `fit`.
             **read_options: How to read `data`.
+
+        Warns:
+            UserWarning: If gross faults would pass afterward. The detector is then unchanged, and
+                needs a refit on data that includes `data`.
         """
-        self.fitted_ = recalibrate(
-            self._fitted,
-            *self._prepare_input(data, read_options, (*SAMPLING_OPTION_NAMES, "batch")),
-        )
+        data, options = self._prepare_input(data, read_options, (*SAMPLING_OPTION_NAMES, "batch"))
+        try:
+            self.fitted_ = recalibrate(self._fitted, data, options)
+        except RefitRequiredError as error:
+            warnings.warn(str(error), stacklevel=4)
         self._warn_if_alpha_unattainable()
         return self
 

@@ -59,7 +59,8 @@ def test_frequent_and_short_lines_keep_their_counts():
     _, training_set = Text.fit(lines, ReadOptions())
     np.testing.assert_array_equal(training_set.groups[:100], training_set.groups[100:200])
     assert len(set(training_set.groups)) == 152
-    assert training_set.dependence[0].startswith("Duplicates or near duplicates make up 100 of")
+    notes = Detector("text").fit(lines).summary().to_dict()["notes"]
+    assert notes[0].startswith("Duplicates or near duplicates make up 100 of")
 
 
 def test_different_combinations_of_common_phrases_are_not_near_duplicates():

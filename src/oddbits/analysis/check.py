@@ -16,8 +16,8 @@ from oddbits.core.kind import Corruption
 from oddbits.core.options import ReadOptions
 from oddbits.core.space import Array, Batch
 from oddbits.numerics.ranking import auroc
-from oddbits.numerics.sampling import compute_content_keys
 from oddbits.pipeline import FittedDetector
+from oddbits.pipeline.recall import corrupt_samples
 from oddbits.pipeline.samples import SampleScores, Subsample, score_batch
 
 MAX_INLIER_COUNT = 5_000
@@ -188,7 +188,7 @@ def check_detector(
     originals = subsample.batch[rng.permutation(len(subsample.batch))[:count]]
     results, skipped = [], []
     corrupted_batches = chain(
-        ((item, _corrupt_samples(originals, item, rng)) for item in fitted.kind.get_corruptions()),
+        ((item, corrupt_samples(originals, item, rng)) for item in fitted.kind.get_corruptions()),
         fitted.kind.corrupt_input(data, fitted.resolve_options(options)),
     )
     for corruption, corrupted in corrupted_batches:
@@ -209,13 +209,6 @@ def check_detector(
         error_count=subsample.error_count,
         notes=[f"Skipped, since they change no sample: {', '.join(skipped)}."] if skipped else [],
     )
-
-
-def _corrupt_samples(batch: Batch, corruption: Corruption, rng: np.random.Generator) -> Batch:
-    """Apply `corruption`, and drop the unchanged samples, which are still inliers."""
-    corrupted = corruption.apply(batch, rng)
-    pairs = zip(compute_content_keys(batch), compute_content_keys(corrupted), strict=True)
-    return corrupted[[before != after for before, after in pairs]]
 
 
 def _evaluate_corruption(

@@ -19,6 +19,7 @@ from oddbits.core.options import ReadOptions
 from oddbits.core.result import Result
 from oddbits.core.space import Array
 from oddbits.pipeline import FittedDetector, score_stream
+from oddbits.pipeline.recall import compute_recalls
 
 TOP_SAMPLE_COUNT = 48
 """The number of highest-scoring samples that a report displays."""
@@ -40,7 +41,8 @@ class FitSummary(Summary):
         notes, backtest_rate = list(fitted.dependence), None
         if (p_values := fitted.backtest_p_values) is not None:
             # The backtest calibrates on fewer samples, so its attainable alpha can be higher.
-            alpha = max(fitted.resolve_alpha(), 1 / (len(fitted.calibration) - len(p_values) + 1))
+            early_count = len(fitted.calibration_statistics["score"]) - len(p_values)
+            alpha = max(fitted.resolve_alpha(), 1 / (early_count + 1))
             backtest_rate = float(np.mean(p_values <= alpha))
             notes.append(
                 f"In a chronological backtest at alpha {alpha:.3g}, {backtest_rate:.1%} of the "
@@ -48,6 +50,7 @@ class FitSummary(Summary):
             )
         if history := fitted.batch_history:
             notes.append(f"drift compares a new batch with {history.describe()}.")
+        recalls = compute_recalls(fitted, fitted.resolve_alpha())
         return {
             "kind": fitted.kind.name,
             "model": fitted.model,
@@ -62,6 +65,8 @@ class FitSummary(Summary):
             "reference_bits": reference_bits,
             "data": fitted.kind.describe(),
             "backtest_false_alarm_rate": backtest_rate,
+            "recall": float(np.mean(list(recalls.values()))) if recalls else None,
+            "recall_by_fault": recalls,
             "notes": notes,
         }
 
@@ -79,7 +84,11 @@ class FitSummary(Summary):
                 "The mean code length is {model_bits:.2f} bits/dim, and {reference_bits:.2f} under "
                 "the reference model.".format_map(values)
             )
-        return "\n".join(filter(None, [*lines, describe_alpha(self.fitted, values["alpha"])]))
+        lines.append(describe_alpha(self.fitted, values["alpha"]))
+        if recalls := values["recall_by_fault"]:
+            rates = ", ".join(f"{name} {recall:.0%}" for name, recall in recalls.items())
+            lines.append(f"The recall of planted gross faults is {values['recall']:.0%}: {rates}.")
+        return "\n".join(filter(None, lines))
 
 
 class ScoreSummary(Summary):

@@ -36,6 +36,8 @@ class TrainingSet:
     """The N ids of the input samples, if the kind cuts an input sample into several."""
     dependence: Sequence[str] = ()
     """A sentence for the fit summary about each dependence behind `groups` and `times`."""
+    time_source: str = ""
+    """A clause that says where `times` come from, such as "date orders the rows"."""
 
     def __getitem__(self, rows: Array | slice) -> Self:
         arrays = {name: value for name, value in vars(self).items() if hasattr(value, "shape")}
@@ -105,6 +107,8 @@ class Corruption:
     apply: Callable[[Batch, np.random.Generator], Batch]
     used_in_training: bool = False
     """Whether a score may be fitted on it. The others are held out for `check`."""
+    is_gross: bool = False
+    """Whether any working detector flags it. `fit` and `calibrate` measure their recall on it."""
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from oddbits.core.kind import TrainingSet
-from oddbits.core.space import Array, Space
+from oddbits.core.errors import OddbitsError
+from oddbits.core.kind import Kind, TrainingSet
+from oddbits.core.options import ReadOptions
+from oddbits.core.space import Array, Batch, Space
+from oddbits.io.tables.names import format_list
 from oddbits.numerics.column_encoder import ColumnEncoder
 from oddbits.numerics.duplicates import find_distinct_points, find_near_duplicates, merge_groups
 
+MIN_GROUP_COUNT = 4
 MAX_POINT_WIDTH = 64
 MAX_ENCODER_ROW_COUNT = 2_000
 BLOCK_VALUE_COUNT = 2**20
@@ -27,30 +31,69 @@ TREND_BLOCK_COUNT = 5
 MIN_TREND_VARIANCE_FRACTION = 0.25
 
 
-def detect_dependence(training_set: TrainingSet, space: Space) -> TrainingSet:
-    """Group near duplicates, and order the samples in time if they are serially correlated.
+def resolve_dependence(kind: Kind, training_set: TrainingSet, options: ReadOptions) -> TrainingSet:
+    """Decide the groups and the time order of the samples, and describe them in `dependence`.
 
-    It applies to batches of fixed shape that have no `times` yet. Forward calibration already
-    accounts for duplicates, and the kinds of sequences detect their own dependence.
+    The options come first, then the duplicates and times that the kind supplies, and last what the
+    values show. Forward calibration already accounts for near duplicates.
     """
-    if training_set.times is not None or space.form not in ("table", "image"):
-        return training_set
-    points, continuous = _compute_points(training_set.batch, space)
-    groups, findings = training_set.groups, list(training_set.dependence)
-    # If most samples recur by chance, they lie on a lattice, and new samples are as close to them.
-    is_lattice = len(find_distinct_points(points)) < MIN_DISTINCT_FRACTION * len(np.unique(groups))
-    if not is_lattice and len(pairs := find_near_duplicates(points, continuous)):
-        groups = merge_groups(groups, pairs)
-        findings.append(
-            f"{len(np.unique(pairs)):,} samples have near duplicates, so each set of duplicates "
-            "stays in one fold."
+    batch, count = kind.prepare_batch(training_set.batch), len(training_set.batch)
+    groups, times, cause = training_set.groups, training_set.times, training_set.time_source
+    if options.time == "none" and not kind.is_stateful:
+        times = None
+    elif options.time == "order":
+        times, cause = np.arange(count), "The samples are in time order"
+    if times is None:
+        groups, is_correlated = detect_dependence(batch, groups, kind.space)
+        if is_correlated and options.time != "none":
+            times, cause = np.arange(count), "Consecutive samples are correlated"
+    notes, group_count = [], len(np.unique(groups))
+    if group_count < MIN_GROUP_COUNT:
+        if options.group:
+            raise OddbitsError(
+                f"grouping by {options.group} leaves fewer than {MIN_GROUP_COUNT} groups"
+            )
+        groups = np.arange(count)  # With so few distinct samples, duplicates are natural.
+    elif group_count < count and not (options.group or kind.is_stateful):
+        notes.append(
+            f"Duplicates or near duplicates make up {count - group_count:,} of the {count:,} "
+            "samples, so each set of duplicates stays in one fold."
         )
+    if times is not None and cause:
+        notes.append(f"{cause}, so calibration runs forward in time.")
+    dependence = [*training_set.dependence, *notes]
+    return replace(training_set, groups=groups, times=times, dependence=dependence)
+
+
+def detect_dependence(batch: Batch, groups: Array, space: Space) -> tuple[Array, bool]:
+    """Return `groups` merged by near duplicates, and whether the samples are serially correlated.
+
+    It applies to samples that are arrays of one shape.
+    """
+    if batch.ndim == 1:
+        return groups, False
+    points, continuous = _compute_points(batch, space)
+    # If most samples recur by chance, they lie on a lattice, and new samples are as close to them.
+    if len(find_distinct_points(points)) >= MIN_DISTINCT_FRACTION * len(np.unique(groups)):
+        groups = merge_groups(groups, find_near_duplicates(points, continuous))
     first_rows = np.sort(np.unique(groups, return_index=True)[1])[:MAX_SERIES_LENGTH]
-    times = None
-    if is_serially_correlated(points[first_rows]):
-        times = np.arange(len(points))
-        findings.append("Consecutive samples are correlated, so calibration runs forward in time.")
-    return replace(training_set, groups=groups, times=times, dependence=findings)
+    return groups, is_serially_correlated(points[first_rows])
+
+
+def find_trends(kind: Kind, training_set: TrainingSet) -> tuple[TrainingSet, list[int]]:
+    """Return the indices of the numeric drift features that trend, and name them in a note."""
+    if (times := training_set.times) is None:
+        return training_set, []
+    features = kind.drift_features
+    is_trending = find_trending_columns(kind.compute_drift_features(training_set.batch), times)
+    indices = [
+        index for index in np.flatnonzero(is_trending).tolist() if not features[index].levels
+    ]
+    if indices:
+        names = format_list([features[index].name for index in indices])
+        dependence = [*training_set.dependence, f"These values trend over time: {names}."]
+        training_set = replace(training_set, dependence=dependence)
+    return training_set, indices
 
 
 def is_serially_correlated(points: Array) -> bool:
@@ -97,7 +140,7 @@ def find_trending_columns(values: Array, times: Array) -> Array:
 
 def _compute_points(batch: Array, space: Space) -> tuple[Array, Array | None]:
     """Return the samples as points, and the continuous part of those if a table has both types."""
-    if space.form == "image":
+    if batch.ndim > 2:
         return _project(batch, lambda block: block.reshape(len(block), -1)), None
     subsample = batch[:: len(batch) // MAX_ENCODER_ROW_COUNT + 1]
     encoder = ColumnEncoder.fit(subsample, space.levels)

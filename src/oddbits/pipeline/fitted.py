@@ -52,13 +52,17 @@ class FittedDetector(Stored, tag="detector"):
     encoding: str | None = None
     """The text encoding that was given for the training data."""
     dependence: list[str] = field(default_factory=list)
-    """The dependence between training samples that the calibration accounts for, as sentences."""
+    """The dependence and the events that the calibration accounts for, as sentences."""
     backtest_p_values: Array | None = None
     """For time-ordered data: the p-values of the latest calibration samples against the others."""
     batch_history: BatchHistory | None = None
     """The past batches, if the training data had them."""
     parameters: dict[str, Any] = field(default_factory=dict)
     """The parameters of `Detector` that were set for the fit, except `alpha` and the seed."""
+    is_time_ordered: bool = False
+    """Whether the order of the training samples is an order in time."""
+    planted_p_values: dict[str, Array] = field(default_factory=dict)
+    """The p-values of calibration samples with a gross fault, by the name of the fault."""
     drift_baseline: DriftBaseline = learned()
 
     def validate(self) -> None:

@@ -1,12 +1,16 @@
 """Replacement of a fitted detector's calibration set."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from oddbits.calibration.conformal import Calibration
+from oddbits.calibration.screening import (
+    build_calibration,
+    describe_outlying_samples,
+    find_outlying_scores,
+)
 from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
 from oddbits.core.space import Array, Batch
@@ -14,11 +18,18 @@ from oddbits.io.files import spool_pipe
 from oddbits.numerics.sampling import sample_reservoir
 from oddbits.pipeline.baseline import add_drift_baseline
 from oddbits.pipeline.batches import add_batch_history
+from oddbits.pipeline.calibrating import select_calibration_statistics
 from oddbits.pipeline.fitted import FittedDetector
-from oddbits.pipeline.fitting import MIN_SAMPLE_COUNT, compute_calibration_statistics
+from oddbits.pipeline.fitting import MIN_SAMPLE_COUNT
+from oddbits.pipeline.recall import add_planted_faults, compute_recalls, count_planted_samples
 
 MAX_SAMPLE_COUNT = 200_000
 MAX_FEATURE_VALUE_COUNT = 2**24
+MAX_RECALL_LOSS = 0.5
+
+
+class RefitRequiredError(OddbitsError):
+    """The new calibration samples are so unlike the training data that faults would pass."""
 
 
 def recalibrate(fitted: FittedDetector, data: Any, options: ReadOptions) -> FittedDetector:
@@ -26,6 +37,9 @@ def recalibrate(fitted: FittedDetector, data: Any, options: ReadOptions) -> Fitt
 
     The batches of `data` replace the past batches. They are counted in the regions of the new
     drift baseline, which takes a second pass.
+
+    Raises:
+        RefitRequiredError: If the recall of a planted fault falls by over `MAX_RECALL_LOSS`.
     """
     with spool_pipe(data, fitted.kind.batch_column is not None) as source:
         calibrated = _calibrate_samples(fitted, source, options)
@@ -35,26 +49,58 @@ def recalibrate(fitted: FittedDetector, data: Any, options: ReadOptions) -> Fitt
 
 
 def _calibrate_samples(fitted: FittedDetector, data: Any, options: ReadOptions) -> FittedDetector:
-    batches = (chunk.batch for chunk in fitted.read(data, options) if len(chunk.batch))
+    latest: list[Batch] = []
+
+    def read_records() -> Iterator[Array]:
+        for chunk in fitted.read(data, options):
+            if len(chunk.batch):
+                latest[:] = [np.concatenate([*latest, chunk.batch])[-planted_count:]]
+                yield _compute_records(fitted, chunk.batch)
+
+    planted_count = count_planted_samples(fitted)
     max_count = options.sample or min(
         MAX_SAMPLE_COUNT, MAX_FEATURE_VALUE_COUNT // len(fitted.kind.drift_features)
     )
-    chunks = (_compute_records(fitted, batch) for batch in batches)
-    records, _ = sample_reservoir(chunks, max_count, options.seed, _concatenate_records)
+    records, _ = sample_reservoir(read_records(), max_count, options.seed, _concatenate_records)
     if (count := len(records)) < MIN_SAMPLE_COUNT:
         raise OddbitsError(
             f"calibrating needs at least {MIN_SAMPLE_COUNT} readable samples, not {count}"
         )
+    if not fitted.is_time_ordered:
+        records = np.random.default_rng(options.seed).permutation(records)
     statistics = {name: np.array(records[name]) for name in records.dtype.names or ()}
-    features = statistics.pop("drift_features")
-    calibration = Calibration.from_scores(statistics["score"], statistics["dimensions"], "held-out")
-    fitted = replace(fitted, calibration=calibration, calibration_statistics=statistics)
-    return add_drift_baseline(fitted, features, np.arange(count))
+    features, scores = statistics.pop("drift_features"), statistics["score"]
+    is_outlying = find_outlying_scores(scores)
+    calibrated = replace(
+        fitted,
+        calibration=build_calibration(scores, statistics["dimensions"], is_outlying, "held-out"),
+        calibration_statistics=statistics,
+        dependence=describe_outlying_samples(is_outlying),
+        backtest_p_values=None,
+    )
+    calibrated = add_planted_faults(calibrated, latest[0], options.seed)
+    if not fitted.planted_p_values:  # Formats 1 to 3 hold none.
+        fitted = add_planted_faults(fitted, latest[0], options.seed)
+    _validate_recall(fitted, calibrated)
+    return add_drift_baseline(calibrated, features, np.arange(count))
+
+
+def _validate_recall(fitted: FittedDetector, calibrated: FittedDetector) -> None:
+    alpha = max(fitted.resolve_alpha(), calibrated.resolve_alpha())
+    recalls = compute_recalls(fitted, alpha)
+    for name, recall in compute_recalls(calibrated, alpha).items():
+        if recalls.get(name, 0) - recall > MAX_RECALL_LOSS:
+            raise RefitRequiredError(
+                f"calibration stopped: the data holds so many samples that are new to the model "
+                f"that its recall of the planted fault {name!r} would fall from "
+                f"{recalls[name]:.0%} to {recall:.0%}; refit on data that includes them"
+            )
 
 
 def _compute_records(fitted: FittedDetector, batch: Batch) -> Array:
     """Return a structured array of each sample's calibration statistics and drift features."""
-    columns = compute_calibration_statistics(fitted.score, fitted.compute_evidence(batch))
+    evidence = fitted.compute_evidence(batch)
+    columns = select_calibration_statistics(evidence, fitted.score(evidence))
     columns["drift_features"] = fitted.kind.compute_drift_features(batch)
     dtype = [(name, values.dtype, values.shape[1:]) for name, values in columns.items()]
     return np.rec.fromarrays(list(columns.values()), dtype)

@@ -172,7 +172,7 @@ def test_time_order_is_detected_and_a_shuffled_log_has_none(time_format):
         for ordered in (lines, lines[::-1], np.random.default_rng(0).permutation(lines).tolist())
     )
     assert (np.diff(forward.times) > 0).all() and (np.diff(backward.times) < 0).all()
-    assert "forward in time" in forward.dependence[-1]
+    assert forward.time_source == "The timestamps of the lines increase"
     assert shuffled.times is None
 
 

@@ -47,10 +47,13 @@ def test_the_summary_reports_the_order_the_trend_and_a_backtest(detector):
     assert 0 <= summary["backtest_false_alarm_rate"] < 0.1
 
 
-def test_the_backtest_exposes_a_late_change():
-    rows = generate_days("2020-01-01", 600)
+def test_a_late_change_is_learned_and_named_in_the_summary():
+    rows = generate_days("2020-01-01", 700)
     rows.loc[480:, "price"] += 10
-    assert Detector(alpha=0.05).fit(rows).summary().to_dict()["backtest_false_alarm_rate"] > 0.3
+    detector = Detector(alpha=0.05).fit(rows[:600])
+    assert "That change lasts to the end" in str(detector.summary())
+    assert detector.assess(rows[600:]).flagged.mean() < 0.1
+    assert detector.assess(rows[600:].assign(price=150)).flagged.all()
 
 
 def test_a_measurement_that_is_constant_within_each_day_is_modelled():

@@ -10,7 +10,6 @@ from itertools import pairwise
 import numpy as np
 from scipy.stats import rankdata
 
-from oddbits.core.kind import TrainingSet
 from oddbits.core.space import Array, Batch, Space
 from oddbits.numerics.sampling import compute_content_keys, find_first_indices
 from oddbits.pipeline.dependence import detect_dependence
@@ -25,7 +24,7 @@ SHINGLE_LENGTH = 5
 
 def group_dependent_samples(batch: Batch, space: Space) -> Array:
     """Return N group indices, which duplicates and near duplicates share."""
-    return detect_dependence(TrainingSet(batch, _group_runs(batch), len(batch)), space).groups
+    return detect_dependence(batch, _group_runs(batch), space)[0]
 
 
 def _group_runs(batch: Batch) -> Array:

@@ -32,12 +32,12 @@ def _reencode(transform: Transform) -> Transform:
 
 
 CORRUPTIONS = [
-    Corruption("random direction", "more complex", _reencode(_draw_directions)),
+    Corruption("random direction", "more complex", _reencode(_draw_directions), is_gross=True),
     Corruption(
         "noise", "more complex", _reencode(lambda batch, rng: batch + _draw_directions(batch, rng))
     ),
     Corruption("second half zeroed", "simpler", _reencode(_zero_second_half)),
-    Corruption("negated", "rearranged", _reencode(lambda batch, _: -batch)),
+    Corruption("negated", "rearranged", _reencode(lambda batch, _: -batch), is_gross=True),
     Corruption("dimensions shifted", "rearranged", lambda batch, _: np.roll(batch, 1, 1)),
     Corruption("dimensions from other samples", "rearranged", lambda x, rng: mutate(x, rng, 1)),
 ]

@@ -103,13 +103,12 @@ class Log(LineKind, tag="kind.log"):
     @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:
         kind, training_set = super().fit(data, options)
-        if options.time or not (direction := _detect_time_direction(training_set.batch)):
+        if not (direction := _detect_time_direction(training_set.batch)):
             return kind, training_set
         trend = "increase" if direction > 0 else "decrease"
-        sentence = f"The timestamps of the lines {trend}, so calibration runs forward in time."
         times = direction * np.arange(len(training_set.batch))
-        dependence = [*training_set.dependence, sentence]
-        return kind, replace(training_set, times=times, dependence=dependence)
+        time_source = f"The timestamps of the lines {trend}"
+        return kind, replace(training_set, times=times, time_source=time_source)
 
     @classmethod
     def group_samples(cls, batch: Batch) -> Array:
@@ -184,8 +183,8 @@ class Log(LineKind, tag="kind.log"):
             for index in np.flatnonzero(evidence["numbers.surprisal"]):
                 line = chunk.raw_values[rows[index]]
                 reason = self._describe_number(line, *evidence["numbers.outlier"][index])
-                is_frequent = evidence["context.routine"][index]
-                reasons[index] = reason if is_frequent else f"{reason}; {reasons[index]}"
+                is_known = evidence.get("templates.known", evidence.get("context.routine"))[index]
+                reasons[index] = reason if is_known else f"{reason}; {reasons[index]}"
         return reasons
 
     def _describe_number(self, line: str, index: float, minimum: float, maximum: float) -> str:

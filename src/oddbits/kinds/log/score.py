@@ -22,7 +22,8 @@ from oddbits.scores.sequence import (
 class LogScore(FrequentSampleMask, tag="score.log"):
     """The larger of the score of a line's template and the surprisal of its numbers.
 
-    A severe level adds to the score of a template that is not frequent.
+    A template from the training log scores 0, however rare it was there: lines come in bursts, so
+    its rate in training does not bound its later rate. A severe level adds to any other template.
     """
 
     number_weight: float = 2.5
@@ -52,4 +53,4 @@ def build_log_score(choice: Choice) -> Score:
     the same score, which grows with the training set, so a refit would flag all such lines.
     """
     members = normalize_by_length([*list_ratios(choice), (Statistic("topics.incoherence"), 0.5)])
-    return LogScore(combine_members(list_likelihood(choice, 1.0) + members), "context.routine")
+    return LogScore(combine_members(list_likelihood(choice, 1.0) + members), "templates.known")

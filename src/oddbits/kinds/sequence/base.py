@@ -110,17 +110,11 @@ class SequenceKind(Kind):
         )
         batch, keys, ids, is_fragmented = rows.T.copy()
         groups = find_first_indices(keys if options.group else cls.group_samples(batch).tolist())
-        dependence = []
-        if not options.group and (duplicate_count := len(batch) - len(np.unique(groups))):
-            dependence.append(
-                f"Duplicates or near duplicates make up {duplicate_count:,} of the {len(batch):,} "
-                "samples, so each set of duplicates stays in one fold."
-            )
         ids = ids if is_fragmented.any() else None
         min_length, max_length = np.quantile(get_lengths(batch), [0.05, 0.95]).round().tolist()
         return (
             replace(kind, length_range=(int(min_length), int(max_length))),
-            TrainingSet(batch, groups, total_count, ids=ids, dependence=dependence),
+            TrainingSet(batch, groups, total_count, ids=ids),
         )
 
     def _read_training_rows(self, data: Any, options: ReadOptions) -> Iterator[Array]:

@@ -86,10 +86,12 @@ def _splice_lines(batch: Batch, rng: Generator) -> Batch:
 
 
 LINE_CORRUPTIONS = (
-    Corruption("one letter repeated", "simpler", _map_lines(_repeat_character)),
+    Corruption("one letter repeated", "simpler", _map_lines(_repeat_character), is_gross=True),
     Corruption("one word repeated", "simpler", _map_lines(_repeat_word)),
     Corruption("20% typos", "more complex", partial(_substitute_characters, rate=0.2)),
-    Corruption("random characters", "more complex", _map_lines(_randomize_characters)),
+    Corruption(
+        "random characters", "more complex", _map_lines(_randomize_characters), is_gross=True
+    ),
     Corruption("shuffled words", "rearranged", _map_lines(_shuffle_words)),
     Corruption("two lines spliced", "rearranged", _splice_lines),
 )

@@ -47,6 +47,6 @@ CORRUPTIONS = [
     Corruption("one event missing", "simpler", partial(_apply_edit, _drop_event)),
     Corruption("stopped early", "simpler", partial(_apply_edit, _truncate_events)),
     Corruption("one event repeated", "simpler", partial(_apply_edit, _repeat_event)),
-    Corruption("unknown event", "more complex", partial(_apply_edit, _insert_event)),
+    Corruption("unknown event", "more complex", partial(_apply_edit, _insert_event), is_gross=True),
     Corruption("events reordered", "rearranged", partial(_apply_edit, _rotate_events)),
 ]

@@ -86,13 +86,17 @@ class Session(Kind, tag="kind.session"):
             )
         rng = np.random.default_rng(options.seed)
         rows = np.sort(rng.permutation(rows)[: options.sample])
-        times, dependence = None, []
+        times = None
         if len(np.unique(chunk.times[rows])) > 1 and np.isnat(chunk.times[rows]).mean() < 0.05:
             times = np.argsort(np.argsort(chunk.times[rows], kind="stable"))
-            dependence = ["The log has timestamps, so calibration runs forward in time."]
         groups, total_count = np.arange(len(rows)), len(chunk.ids)
         return kind, TrainingSet(
-            chunk.batch[rows], groups, total_count, times, chunk.ids[rows], dependence
+            chunk.batch[rows],
+            groups,
+            total_count,
+            times,
+            chunk.ids[rows],
+            time_source="The log has timestamps",
         )
 
     @property

@@ -70,6 +70,14 @@ def rescale_cell(space: Space, batch: Batch, rng: Generator) -> Batch:
     return _round_to_resolution(space, batch, np.where(selected, batch * factors, batch))
 
 
+@np.errstate(invalid="ignore", over="ignore")
+def inflate_cell(space: Space, batch: Batch, rng: Generator) -> Batch:
+    low, high = _compute_quantiles(batch, np.array([[0.0], [0.999]]))
+    extreme = high + 1e3 * np.maximum(high - low, np.maximum(np.abs(high), space.resolution))
+    selected = _select_cells(batch, rng, (space.levels == 0) & np.isfinite(batch))
+    return _round_to_resolution(space, batch, np.where(selected, extreme, batch))
+
+
 def zero_cells(space: Space, batch: Batch, rng: Generator) -> Batch:
     return np.where(_select_cells(batch, rng, space.levels == 0, 0.5), 0.0, batch)
 
@@ -91,10 +99,16 @@ def build_corruptions(space: Space) -> list[Corruption]:
             Corruption("zeroed cells", "simpler", partial(zero_cells, space)),
             Corruption("noise", "more complex", partial(add_noise, space), used_in_training=True),
             Corruption("unit slip", "more complex", partial(rescale_cell, space)),
+            Corruption("extreme cell", "more complex", partial(inflate_cell, space), is_gross=True),
         ]
     if (space.levels > 0).any():
         corruptions += [
-            Corruption("unseen category", "more complex", partial(invalidate_category, space))
+            Corruption(
+                "unseen category",
+                "more complex",
+                partial(invalidate_category, space),
+                is_gross=True,
+            )
         ]
     if (space.levels != 1).sum() > 1:
         corruptions += [

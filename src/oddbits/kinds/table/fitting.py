@@ -82,13 +82,13 @@ def fit_schema(data: Any, options: ReadOptions) -> tuple[Schema, TrainingSet]:
             excluded[name] = column
         else:
             modelled.append(column)
-    time_column, times, dependence = None, None, []
+    time_column, times, time_source = None, None, ""
     if time := roles.get("time"):
         time_column, times = _fit_time_column(time, types[time], series[time], parser)
     elif not options.time:
         time_column, times = _detect_time_column(modelled, series, parser)
     if time_column and times is not None:
-        dependence = [f"{time_column.name} orders the rows, so calibration runs forward in time."]
+        time_source = f"{time_column.name} orders the rows"
         if isinstance(time_column, DateColumn):
             candidates = [column for column in modelled if column.name not in overrides]
             for name in _find_calendar_columns(candidates, series, times, parser):
@@ -136,15 +136,14 @@ def fit_schema(data: Any, options: ReadOptions) -> tuple[Schema, TrainingSet]:
     groups = find_duplicate_origins(batch, schema.space)
     if group := roles.get("group"):
         groups = _encode_groups(get_column(cells, names.index(group)))[groups]
-    return schema, TrainingSet(batch, groups, total_count, times, dependence=dependence)
+    return schema, TrainingSet(batch, groups, total_count, times, time_source=time_source)
 
 
 def resolve_options(
     options: ReadOptions, source: TableSource
 ) -> tuple[dict[str, str], dict[str, type[Column]], dict[str, str]]:
     """Return the column of each role, the requested types, and the reasons for exclusion."""
-    time = None if options.time == "order" else options.time
-    requested_roles = {"id": options.id, "group": options.group, "time": time}
+    requested_roles = {"id": options.id, "group": options.group, "time": options.time_column}
     roles = {role: _resolve_name(name, source) for role, name in requested_roles.items() if name}
     overrides, excluded = {}, {}
     for option, type_name in options.types.items():

@@ -1,0 +1,115 @@
+"""Calibration of a detector for the process as it is at the end of the training data."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from oddbits.calibration.conformal import Scheme, raise_tied_scores
+from oddbits.calibration.screening import (
+    build_calibration,
+    count_blocks,
+    count_recent_samples,
+    describe_outlying_samples,
+)
+from oddbits.core.kind import Kind, TrainingSet
+from oddbits.core.score import Evidence, select_rows
+from oddbits.core.space import Array
+from oddbits.pipeline.baseline import add_drift_baseline
+from oddbits.pipeline.cross_fit import CrossFitResult
+from oddbits.pipeline.fitted import FittedDetector, clip_scores
+from oddbits.pipeline.plan import FitPlan
+from oddbits.pipeline.recall import add_planted_faults
+from oddbits.pipeline.score_fitting import ScoreFitter
+
+BACKTEST_FRACTION = 1 / 3
+
+
+def fit_calibrated(
+    plan: FitPlan,
+    kind: Kind,
+    training_set: TrainingSet,
+    cross_fit: Callable[[TrainingSet], CrossFitResult],
+    deduplicate: bool,
+) -> FittedDetector:
+    """Fit the models with `cross_fit`, then fit and calibrate the score.
+
+    A change is new to the fold that precedes it, but not to the final model. So if time-ordered
+    samples hold more than a few outlying ones, half of those join the training side of every fold,
+    and the folds are fitted again. What is still outlying was not learned, and is a burst.
+    """
+    fitter = ScoreFitter(plan.score, cross_fit(training_set), deduplicate)
+    held_out, order = fitter.cross_fit.held_out, fitter.order
+    is_outlying, times = fitter.is_outlying[order], training_set.times
+    if times is None or held_out.times is None or is_outlying.sum() <= count_blocks(len(order)):
+        return _build_detector(plan, kind, fitter)
+    count = is_outlying.sum()
+    notes = [f"A change or a burst affects {count:,} samples, so half of them train every fold."]
+    start_time = -np.inf
+    if (recent_count := count_recent_samples(is_outlying)) < len(order):
+        start_time = held_out.times[order[-recent_count]]
+        notes.append("That change lasts to the end, so only the latest samples calibrate.")
+    rng = np.random.default_rng(fitter.cross_fit.examples.seed)
+    groups = rng.permutation(np.unique(held_out.groups[fitter.is_outlying]))[1::2]
+    training_set = replace(
+        training_set,
+        times=np.where(np.isin(training_set.groups, groups), times.min() - 1, times),
+        dependence=[*training_set.dependence, *notes],
+    )
+    fitter = ScoreFitter(plan.score, cross_fit(training_set), deduplicate, start_time)
+    return _build_detector(plan, kind, fitter)
+
+
+def select_calibration_statistics(evidence: Evidence, scores: Array) -> Evidence:
+    """Return the statistics that a model file keeps: the scalar ones, and `score`."""
+    scalars = {key: values for key, values in evidence.items() if values.ndim == 1}
+    return scalars | {"score": clip_scores(scores)}
+
+
+def _build_detector(plan: FitPlan, kind: Kind, fitter: ScoreFitter) -> FittedDetector:
+    cross_fit, rows = fitter.cross_fit, fitter.calibration_rows
+    held_out, evidence = cross_fit.held_out[rows], select_rows(cross_fit.evidence, rows)
+    score, is_outlying = fitter.fit(fitter.is_steady), fitter.is_outlying[rows]
+    scores = fitter.compute_scores(fitter.is_steady)[rows]
+    statistics, in_sample_statistics = select_calibration_statistics(evidence, scores), None
+    scheme: Scheme = cross_fit.scheme
+    if scheme == "held-out" and fitter.is_cross_fitted:
+        scheme = "cross-fitted"
+    fitted = FittedDetector(
+        kind=kind,
+        model=plan.model,
+        method=plan.method,
+        sources=cross_fit.sources,
+        score=score,
+        calibration=build_calibration(scores, evidence["dimensions"], is_outlying, scheme),
+        calibration_statistics=statistics,
+        sample_count=held_out.total_count,
+        training_count=cross_fit.training_count,
+        dependence=[*held_out.dependence, *describe_outlying_samples(is_outlying)],
+        is_time_ordered=held_out.times is not None,
+    )
+    if held_out.times is not None:
+        fitted.backtest_p_values = _run_backtest(statistics, held_out.times, is_outlying)
+    if cross_fit.scheme not in ("held-out", "leave-one-out"):
+        evidence = fitted.compute_evidence(held_out.batch)
+    if scheme != "held-out" and (scheme != "leave-one-out" or fitter.is_cross_fitted):
+        in_sample_statistics = select_calibration_statistics(evidence, score(evidence))
+    features = kind.compute_drift_features(held_out.batch)
+    fitted = add_drift_baseline(fitted, features, held_out.groups, in_sample_statistics)
+    if in_sample_statistics is not None:
+        scores = raise_tied_scores(scores, in_sample_statistics["score"])
+        fitted.calibration = build_calibration(scores, evidence["dimensions"], is_outlying, scheme)
+        fitted.calibration_statistics = statistics | {"score": scores}
+    return add_planted_faults(fitted, held_out.batch, cross_fit.examples.seed)
+
+
+def _run_backtest(statistics: Evidence, times: Array, is_outlying: Array) -> Array | None:
+    """Return the p-values of the late calibration samples against the early ones."""
+    is_late = times > np.quantile(times, 1 - BACKTEST_FRACTION)
+    if not is_late.any():
+        return None
+    early, late = select_rows(statistics, ~is_late), select_rows(statistics, is_late)
+    calibration = build_calibration(
+        early["score"], early["dimensions"], is_outlying[~is_late], "forward"
+    )
+    return calibration.compute_p_values(late["score"], late["dimensions"])
