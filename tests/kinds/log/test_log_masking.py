@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from oddbits.kinds.log.kind import Log
 from oddbits.kinds.log.masking import MaskRules, find_variables, mask_lines
-from oddbits.store.legacy.logs import Format2Log
+from oddbits.store.legacy.logs import ReleasedLog
 
 CALENDAR = (
     "Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
@@ -37,18 +37,20 @@ HOST_NAME = r"""
 """
 VARIABLE_START = r"(?: [-+] | (?<![a-z0-9]) ) (?=[-a-z0-9])"
 VARIABLE = rf"(?: {HOST_NAME} | {VALUES} (?: {UNIT} | \ ?µs\b )? )"
+SUFFIX = "(?<=-) [b-df-hj-np-tv-xz]{5,}+"
 PATTERNS = {
     rules: re.compile(rf"( {SYSLOG_MONTH} | {VARIABLE_START} {body} )", re.X | re.I | re.A)
     for rules, body in {
         MaskRules(False, False): rf"(?!{HTTP_STATUS}) {VALUES} (?:{UNIT})?",
         MaskRules(True, True): VARIABLE,
+        MaskRules(True, True, True): VARIABLE.replace("[a-f]{8,}+", SUFFIX + "|[a-f]{8,}+"),
         MaskRules(True, False): rf"(?!{HTTP_STATUS}) {VARIABLE}",
     }.items()
 }
 WORDS = """
     a b s B S ib KiB mb ms us µs µS Z x 0 1 7 12 09 200 404 600 1234 12345 ab fe80 FACE deadbeef
     550e8400 -e29b -41d4-a716 -446655440000 abcdefab-cafe-beef-face-abcdefabcdef
-    com net info arpa COM uk De py gz .com .de a.b. www.example. 10.0.0.1 a.b.c.d.
+    -qwzrt qwz com net info arpa COM uk De py gz .com .de a.b. www.example. 10.0.0.1 a.b.c.d.
 """
 TOKENS = [
     *'-+.:,/_=" \t\ré日µμſK😀٣..:::---   ',
@@ -111,7 +113,7 @@ def test_every_short_word_is_a_keyword_only_if_the_pattern_says_so():
 @pytest.mark.parametrize("mask_version", [1, 2])
 def test_template_indices_map_to_the_same_characters_of_the_line(mask_version):
     lines = [f"{line} é 5 ms end" for line in generate_lines(300) if line.isprintable()]
-    kind = Log() if mask_version == 2 else Format2Log(mask_version=1)
+    kind = Log() if mask_version == 2 else ReleasedLog(mask_version=1)
     templates = kind.decode(kind.encode_lines(lines))
     indices = np.array([[0, len(template) - 7, len(template) - 3] for template in templates])
     expected = [[0, len(line) - 10, len(line) - 3] for line in lines]

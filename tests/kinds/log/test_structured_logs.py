@@ -17,10 +17,9 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
 from oddbits.io.sequences import partition
 from oddbits.kinds import detect_kind
-from oddbits.kinds.log.fields import format_record
 from oddbits.kinds.log.kind import Log
-from oddbits.kinds.log.records import parse_records, split_raw_records
-from oddbits.kinds.log.timestamps import parse_timestamp, to_datetimes
+from oddbits.kinds.log.parser import LineParser
+from oddbits.kinds.log.records import RecordReader
 
 MESSAGES = ["accepted key for {}", "session opened by {}", "closed connection from {}"]
 JAVA_TRACE = [
@@ -109,7 +108,10 @@ def test_the_order_of_keys_does_not_matter(record, rng):
             return {key: shuffle_keys(value[key]) for key in rng.sample(list(value), len(value))}
         return list(map(shuffle_keys, value)) if isinstance(value, list) else value
 
-    assert format_record(json.dumps(shuffle_keys(record))) == format_record(json.dumps(record))
+    first, second = (
+        LineParser().parse_lines([json.dumps(shuffle_keys(record)), json.dumps(record)]).texts
+    )
+    assert first == second
 
 
 @pytest.mark.parametrize(
@@ -185,15 +187,16 @@ def test_a_stack_trace_is_one_sample_and_filter_keeps_its_lines(tmp_path, monkey
 
 @settings(max_examples=200, deadline=None, derandomize=True)
 @given(
-    st.lists(st.sampled_from(["10:00:00 up", "other", " ", *JAVA_TRACE, *PYTHON_TRACE])),
+    st.lists(st.sampled_from(["INFO up", "other", " ", *JAVA_TRACE, *PYTHON_TRACE])),
     st.integers(1, 100),
     st.sampled_from(["trace", "any"]),
 )
 def test_records_do_not_depend_on_the_block_size(lines, block_size, continuation):
     text = "\n".join(lines)
     blocks = [text[start : start + block_size] for start in range(0, len(text), block_size)]
-    texts = [text for chunk in parse_records(blocks, continuation) for text in chunk.texts]
-    raw_records = split_raw_records(text.splitlines(keepends=True), continuation)
+    reader = RecordReader(continuation=continuation)
+    texts = [text for chunk in reader.parse_blocks(blocks) for text in chunk.texts]
+    raw_records = reader.split_raw_records(text.splitlines(keepends=True))
     assert texts == ["\n".join(filter(None, map(str.strip, record))) for record in raw_records]
 
 
@@ -221,7 +224,7 @@ def test_unindented_lines_continue_a_record_only_if_they_did_in_training(tmp_pat
 
 def test_a_right_aligned_header_starts_a_record():
     text = "ERROR a\n INFO b\n 9 Jan 10:00:00 c\n  d\n"
-    assert [id_ for chunk in parse_records([text], "trace") for id_ in chunk.ids] == [1, 2, 3]
+    assert [id_ for chunk in RecordReader().parse_blocks([text]) for id_ in chunk.ids] == [1, 2, 3]
 
 
 def test_flags_merge_into_one_event_for_each_template():
@@ -235,7 +238,7 @@ def test_flags_merge_into_one_event_for_each_template():
         (30, 30, 1),
     ]
     event = max(events, key=lambda event: event.count)
-    assert event.key == "0 ERROR disk 0 is full took=0" and event.reason
+    assert event.key == "ERROR disk 0 is full took=0" and event.reason
     assert event.end_time - event.start_time == timedelta(seconds=38)
 
 
@@ -258,5 +261,5 @@ def test_flags_merge_into_one_event_for_each_template():
     ],
 )
 def test_timestamps(header, expected):
-    actual = to_datetimes([parse_timestamp(header)])
+    actual = next(Log().read([header], ReadOptions())).times
     np.testing.assert_array_equal(actual, np.array([expected], "datetime64[us]"))

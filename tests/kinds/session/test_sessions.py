@@ -20,6 +20,7 @@ from oddbits.core.space import Space
 from oddbits.io.sequences import streams
 from oddbits.kinds.session import Session, tracker
 from oddbits.kinds.session.encoding import BOUNDARY, UNKNOWN_EVENT, encode_session
+from oddbits.kinds.session.records import SessionReader
 from oddbits.kinds.session.templates import TemplateMatcher, mask_events, mine_templates
 from oddbits.numerics.ragged import to_object_array
 
@@ -259,7 +260,10 @@ def test_a_variable_word_before_the_message_merges():
 
 
 def test_an_event_keeps_its_http_status_but_not_its_host():
-    assert mask_events(['www.example.com "GET /" 503 120'])[0] == '0 "GET /" 503 0'
+    assert (
+        mask_events(['www.example.com "GET /" 503 120'], SessionReader("").mask_rules)[0]
+        == '0 "GET /" 503 0'
+    )
 
 
 @pytest.mark.parametrize("name", ["invariants", "event-counts"])

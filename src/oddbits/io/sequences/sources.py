@@ -15,7 +15,6 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
 from oddbits.core.progress import warn
 from oddbits.core.space import Array
-from oddbits.io.files import as_path, get_suffix, list_files
 from oddbits.io.formats import FORMATS, is_table_path
 from oddbits.io.sequences.streams import (
     BLOCK_LENGTH,
@@ -24,8 +23,9 @@ from oddbits.io.sequences.streams import (
     read_blocks,
     split_lines,
 )
+from oddbits.io.sources import Source, Sources, resolve_sources
 from oddbits.io.tables.column import read_text_column
-from oddbits.io.text import CorruptFileError, Span, open_text
+from oddbits.io.text import CorruptFileError, Span
 from oddbits.numerics.ragged import get_lengths, get_offsets, to_object_array
 
 CHUNK_SIZE = 16_384
@@ -113,7 +113,7 @@ def read_text_chunks(
     suffixes: Collection[str] = (),
     parses_json: bool = False,
 ) -> Iterator[TextChunk]:
-    """Read a file, directory, partition, standard input, table column or iterable of strings.
+    """Read the sources, partition, table column or iterable of strings that `data` is.
 
     Args:
         data: The input.
@@ -129,30 +129,36 @@ def read_text_chunks(
         return (replace(chunk, ids=chunk.ids + data.blank_count) for chunk in chunks)
     if options.column:
         return _read_column(data, options, options.column)
-    if is_stdin(data):
-        return parse(_read_blocks(STDIN, options))
-    if (path := as_path(data)) is None:
+    if not (sources := resolve_sources(data, strings_are_samples=True)):
         return _chunk_strings([_iterate_entries(data)])
-    if path.is_dir():
-        return _read_directory(path, options, parse, suffixes)
-    if is_table_path(path) and not (parses_json and "JSON" in FORMATS[get_suffix(path)]):
-        warn(f"{path} is read as whole lines; --column picks one of its columns.")
-    return parse(_read_blocks(path, options))
+    if sources.is_collection:
+        return _read_collection(sources, options, parse, suffixes)
+    (source,) = sources.files
+    if is_table_path(source.path) and not (parses_json and "JSON" in FORMATS[source.suffix]):
+        warn(f"{source} is read as whole lines; --column picks one of its columns.")
+    return parse(_read_blocks(source, options))
 
 
 def is_stdin(data: Any) -> bool:
     """Return whether `data` names standard input."""
-    return isinstance(data, str) and data == STDIN
+    return isinstance(data, str | os.PathLike) and os.fspath(data) == STDIN
 
 
 def is_table(data: Any) -> bool:
     """Return whether `data` is a data frame, a list of dictionaries, or names table files."""
-    if isinstance(data, str | os.PathLike):
-        path = Path(data)
-        return any(map(is_table_path, list_files(path) if path.is_dir() else [path]))
+    if sources := _find_sources(data):
+        return any(is_table_path(file.path) for file in sources.files if not file.is_auxiliary)
     if isinstance(data, list | tuple):
         return bool(data) and isinstance(data[0], Mapping)
     return hasattr(data, "columns")
+
+
+def find_main_source(data: Any) -> Source | None:
+    """Return the file that represents `data`. The largest is the least likely to be a README."""
+    if not (sources := _find_sources(data)) or sources.is_pipe:
+        return None
+    files = islice((file for file in sources.files if not file.is_auxiliary), HEAD_LINE_COUNT)
+    return max(files, key=lambda file: file.path.stat().st_size, default=None)
 
 
 def read_cells(data: Any, options: ReadOptions, column: str) -> Iterator[str | None]:
@@ -165,19 +171,14 @@ def read_head(data: Any) -> tuple[str, list[str]]:
 
     Both are empty where they do not apply. A corrupt file raises `CorruptFileError`.
     """
-    if isinstance(data, str | os.PathLike):
-        path = Path(data)
+    if source := find_main_source(data):
         try:
-            files = list_files(path)[:HEAD_LINE_COUNT] if path.is_dir() else [path]
-            # Reading would consume a pipe. The largest file is the least likely to be a README.
-            path = max(filter(Path.is_file, files), key=lambda file: file.stat().st_size)
-            with open_text(path) as stream:
-                lines = map(str.strip, stream.read(1 << 16).splitlines())
-            return path.name.lower(), list(islice(filter(None, lines), HEAD_LINE_COUNT))
-        except (OSError, ValueError) as error:
-            if isinstance(error, CorruptFileError) and path == Path(data):
+            lines = filter(None, map(str.strip, source.head_lines))
+            return source.path.name.lower(), list(islice(lines, HEAD_LINE_COUNT))
+        except CorruptFileError:
+            if source.origin == "file":
                 raise
-            return path.name.lower(), []
+            return source.path.name.lower(), []
     if isinstance(data, list | tuple) or len(getattr(data, "shape", ())) == 1:
         entries = list(islice(data, HEAD_LINE_COUNT))
         strings = [entry.strip() for entry in entries if isinstance(entry, str)]
@@ -186,8 +187,17 @@ def read_head(data: Any) -> tuple[str, list[str]]:
     return "", []
 
 
-def _read_blocks(source: Path | str, options: ReadOptions) -> Iterator[str]:
-    return read_blocks(source, options.encoding, training_encoding=options.training_encoding)
+def _find_sources(data: Any) -> Sources | None:
+    """Return None for a missing path too, which the reader reports."""
+    try:
+        return resolve_sources(data, strings_are_samples=True)
+    except OddbitsError, OSError, ValueError:
+        return None
+
+
+def _read_blocks(source: Source, options: ReadOptions) -> Iterator[str]:
+    path = STDIN if is_stdin(source) and source.origin == "pipe" else source.path
+    return read_blocks(path, options.encoding, training_encoding=options.training_encoding)
 
 
 def _read_column(data: Any, options: ReadOptions, column: str) -> Iterator[TextChunk]:
@@ -230,20 +240,16 @@ def _chunk_strings(parts: Iterable[Iterable[Any]]) -> Iterator[TextChunk]:
         offset += len(batch)
 
 
-def _read_directory(
-    directory: Path, options: ReadOptions, parse: Parser, suffixes: Collection[str]
+def _read_collection(
+    sources: Sources, options: ReadOptions, parse: Parser, suffixes: Collection[str]
 ) -> Iterator[TextChunk]:
-    files = list_files(directory)
-    selected = [file for file in files if get_suffix(file) in suffixes] or files
-    if skipped_count := len(files) - len(selected):
-        warn(f"Skipped {skipped_count:,} files of other types in {directory}.")
-    for file in selected:
-        name = file.relative_to(directory).as_posix()
-        for chunk in parse(_read_blocks(file, options)):
-            yield replace(chunk, ids=to_object_array(f"{name}:{id}" for id in chunk.ids.tolist()))
+    for source in sources.select(lambda file: file.suffix in suffixes, "sequence files"):
+        for chunk in parse(_read_blocks(source, options)):
+            ids = (f"{source.name}:{id}" for id in chunk.ids.tolist())
+            yield replace(chunk, ids=to_object_array(ids))
 
 
-def reject_long_texts(chunk: TextChunk) -> TextChunk:
+def reject_long_texts[T: TextChunk](chunk: T) -> T:
     """Set an error on each text of `chunk` that exceeds `MAX_LINE_LENGTH`, and return `chunk`."""
     if max(map(len, chunk.texts)) > MAX_LINE_LENGTH:
         for index, text in enumerate(chunk.texts):

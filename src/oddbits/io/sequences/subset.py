@@ -8,9 +8,10 @@ from typing import Any
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.space import Array
-from oddbits.io.files import as_path, get_suffix, open_output
+from oddbits.io.files import get_suffix, open_output
 from oddbits.io.formats import FORMATS, create_format_error, validate_subset_target
 from oddbits.io.sequences.fastx import detect_format
+from oddbits.io.sources import resolve_sources
 from oddbits.io.subset import select_records, write_text
 from oddbits.io.text import open_text
 
@@ -32,9 +33,10 @@ def write_record_subset(
     """
     with ExitStack() as outputs:
         for data, target in files:
-            source = as_path(data)
-            if source is None or not source.is_file():
+            sources = resolve_sources(data, strings_are_samples=True)
+            if not sources or sources.is_pipe or len(sources.files) > 1:
                 raise OddbitsError(f"only a single file can be filtered, not {data!s:.80}")
+            source = sources.files[0].path
             validate_subset_target(source, target)
             with open_text(source, encoding, "", training_encoding=training_encoding) as text:
                 head = list(islice(text, 100))

@@ -107,7 +107,12 @@ def parse_line_times(lines: Sequence[str], order: str | None = None) -> Array:
     >>> parse_line_times(["1970-01-02T01:00:00.5+01 up", "700102 000000 up", "up"]).tolist()
     [86400.5, 86400.0, nan]
     """
-    timestamps = parse_timestamps(find_timestamps(lines), DEFAULT_YEAR)
+    return parse_log_timestamps(find_timestamps(lines), order)
+
+
+def parse_log_timestamps(texts: Sequence[str], order: str | None = None) -> Array:
+    """Like `parse_line_times`, for texts that are each one timestamp."""
+    timestamps = parse_timestamps(texts, DEFAULT_YEAR)
     local_times = timestamps.get_local_times(order or "year-first")
     return np.where(np.isnan(timestamps.offsets), local_times, local_times - timestamps.offsets)
 

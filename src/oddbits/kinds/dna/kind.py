@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from oddbits.core.finding import Finding
 from oddbits.core.kind import Chunk, Corruption, Preview, TrainingSet
 from oddbits.core.options import ReadOptions
 from oddbits.core.score import Evidence
@@ -108,7 +109,7 @@ class Dna(SequenceKind, tag="kind.dna"):
         return reads, texts
 
     @staticmethod
-    def detect_file_format(lines: Iterable[str]) -> Format:
+    def detect_record_format(lines: Iterable[str]) -> Format:
         return detect_format(lines)
 
     @classmethod
@@ -134,13 +135,16 @@ class Dna(SequenceKind, tag="kind.dna"):
         )
         return reference_terms - model_terms
 
-    def describe_spans(self, batch: Batch, raw_values: Array, spans: Array) -> Iterable[str]:
+    def describe_spans(self, batch: Batch, raw_values: Array, spans: Array) -> Iterable[Finding]:
         percents = (100 * _compute_gc_fractions(batch)).round().astype(int).tolist()
         quotes = map(
             _quote_span, batch, map(_encode_letters, raw_values), *spans.T.tolist(), strict=True
         )
-        template = f"most surprising: {{}}; GC {{}}%, usually {self.gc_fraction:.0%}"
-        return map(template.format, quotes, percents, strict=True)
+        template = f"most surprising: {{value}}; GC {{gc}}%, usually {self.gc_fraction:.0%}"
+        return (
+            Finding("unfamiliar", template, value=quote, details={"gc": percent})
+            for quote, percent in zip(quotes, percents, strict=True)
+        )
 
     def build_previews(self, chunk: Chunk, rows: Array, terms: Array | None) -> list[Preview]:
         row_terms = [None] * len(rows) if terms is None else terms

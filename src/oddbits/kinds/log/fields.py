@@ -1,148 +1,213 @@
-"""Structured log records, in JSON Lines or logfmt, and their canonical form as a line of text."""
+"""The fields of structured log records, in JSON or logfmt, and the role of each key."""
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import compress, count
-from typing import Any
+from typing import Any, NamedTuple
 
-from oddbits.io.text import INVISIBLE_PATTERN
-from oddbits.kinds.log.levels import NUMERIC_LEVELS, RANKS
+import msgspec
 
-type Fields = dict[str, str]
-"""Values as text. The keys of nested objects are joined with dots."""
+from oddbits.kinds.log.levels import LEVEL_CODES, RANKS
 
-TIME_KEYS = (
-    *("@timestamp", "timestamp", "time", "ts", "@t", "t", "t.$date", "datetime", "asctime"),
-    *("date", "__realtime_timestamp"),
-)
-LEVEL_KEYS = (
-    *("level", "severity", "levelname", "log.level", "lvl", "loglevel", "log_level", "@l"),
-    *("level_name", "severity_text", "severitytext", "priority"),
-)
-LOGGER_KEYS = (
-    *("logger", "logger_name", "log.logger", "component", "module", "caller", "target"),
-    *("syslog_identifier", "stream"),
-)
-MESSAGE_KEYS = (
-    *("message", "msg", "@m", "@mt", "@message", "log", "fields.message", "short_message"),
-    *("textpayload", "event", "content", "body", "text"),
-)
+type Fields = dict[str, Any]
 
-_PAIR = r'([\w@.$/-]++)=("(?:[^"\\]++|\\.)*+"|[^\s"]*+)'
-LOGFMT_PAIR_PATTERN = re.compile(_PAIR)
-LOGFMT_PATTERN = re.compile(rf"{_PAIR}(?:\s++{_PAIR})++")
-STRUCTURED_START_PATTERN = re.compile(r"[{\ufeff\x1b]|[\w@.$/-]++[=\x1b]")
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
+TIME_NAMES = """timestamp time ts t datetime asctime date timeunixnano timemillis instant
+    realtimetimestamp eventtime timelocal timeiso8601 starttime""".split()  # noqa: SIM905
+LEVEL_NAMES = """levelname severitytext level severity loglevel lvl l errorseverity priority
+    severitynumber s""".split()  # noqa: SIM905
+LOGGER_NAMES = """logger loggername loglogger component module caller target syslogidentifier
+    sourcecontext""".split()  # noqa: SIM905
+MESSAGE_NAMES = "message msg renderedmessage m mt shortmessage log textpayload raw".split()  # noqa: SIM905
+GENERIC_MESSAGE_NAMES = ["messagetemplate", "event", "content", "body", "text", "line"]
+"""Tables have such columns too. Each list of names is in order of preference."""
+LINE_KEYS = ("log", "textPayload", "MESSAGE", "line", "_raw")
+"""The keys under which a collector stores one line of a program's output."""
+AFFIX_PATTERN = re.compile(
+    r"""^ (?: extra | fields | attr | attributes | [Pp]roperties | context | mdc ) \.
+      | ^ _ (?=[a-z]) | \. (?: (?:string|int|double|bool) Value | \$date | epochSecond ) $
+      | (?<=level) \.name $ | (?<=time) \.repr $""",
+    re.VERBOSE,
+)
+"""The container of a program's own fields, or the member that holds a typed value."""
+METADATA_PATTERN = re.compile(
+    r"""(?i: v | @?version | @i | pid | host(?:name)? | stream | tag | source_?type | logtag
+        | (?:process|thread|container|log_?stream|log_?group) (?:_?(?:id|name|priority))?
+        | (?:insert|event)Id | logName | (?:receive|observed|ingestion)_?Time\w* | pathname
+        | level_?(?:value|no) | severity_?Number | lineno | funcName | endOfBatch | loggerFqcn
+        | (?: kubernetes | docker | container | labels | resource\.labels | agent | ecs | host | log
+            | process | thread | sourceLocation | level | time | instant ) \. .*
+        | (?:resource|input) \.type | source \. (?:function|file|line) )
+      | _+ [A-Z_]+ | (?:SYSLOG|CODE|CONTAINER)_\w+
+      | record \. (?: elapsed | file | function | line | module | name ) \b .*""",
+    re.VERBOSE,
+)
+"""The keys that a logging library or a collector adds, to say where a record came from."""
+LOGFMT_PATTERN = re.compile(r'(?:^|(?<!\s)\s++)([\w@.$/-]++)=("(?:[^"\\]++|\\.)*+"|[^\s"]*+)')
+
+_decode_json = msgspec.json.Decoder(float_hook=str).decode
+_decode_lenient_json = json.JSONDecoder(parse_float=str, parse_constant=str, strict=False).decode
+
+
+class Layout(NamedTuple):
+    """The index of the key that has each role, or None."""
+
+    time: int | None
+    level: int | None
+    logger: int | None
+    message: int | None
+    session: int | None
+    others: list[tuple[str, int]]
+    """The name and the index of each remaining field that is scored, sorted by name."""
+    has_metadata: bool
+    is_wrapper: bool
+    """Whether the message may be a line of another log."""
 
 
 def parse_fields(record: str) -> Fields | None:
-    """Return the fields of a JSON object or of a logfmt line, or None for any other text.
+    """Return the members of a JSON object or the pairs of a logfmt line, or None for other text.
 
     >>> parse_fields('{"http": {"status": 200}}'), parse_fields('level=info msg="cache miss"')
-    ({'http.status': '200'}, {'level': 'info', 'msg': 'cache miss'})
+    ({'http': {'status': 200}}, {'level': 'info', 'msg': 'cache miss'})
     """
-    if "\x1b" in record or "\ufeff" in record:
-        record = INVISIBLE_PATTERN.sub("", record)
-    try:
-        if record.startswith("{"):
-            fields: Fields = _DECODER.decode(record.removesuffix(","))
-            is_flat = set(map(type, fields.values())) == {str}
-            return dict(sorted(fields.items() if is_flat else _flatten_value(fields, "")))
-        if LOGFMT_PATTERN.fullmatch(record):
-            pairs = LOGFMT_PAIR_PATTERN.findall(record)
-            return {key: _unquote_value(text) if '"' in text else text for key, text in pairs}
-    except ValueError, RecursionError:
-        pass  # A damaged record is scored as plain text.
-    return None
+    if record[:1] == "{":
+        for decode in _decode_json, _decode_lenient_json:
+            try:
+                fields: Fields = decode(record)
+                return fields
+            except ValueError, RecursionError, msgspec.DecodeError:
+                record = record.rstrip().removesuffix(",")
+        return None
+    parts = LOGFMT_PATTERN.split(record.rstrip())
+    if len(parts) < 7 or any(parts[::3]):
+        return None
+    if "\\" in record:
+        return dict(zip(parts[1::3], map(_unquote_value, parts[2::3]), strict=True))
+    return dict(zip(parts[1::3], [text.strip('"') for text in parts[2::3]], strict=True))
 
 
-def format_fields(fields: Fields, ignored_keys: Collection[str] = ()) -> str:
-    """Return the record as a plain log would write it, whatever the order of its keys.
+def flatten_fields(fields: Fields, prefix: str = "", depth: int = 0) -> dict[str, str]:
+    """Return the values as text, with the keys of nested objects joined by dots. Nulls are absent.
 
-    >>> format_fields({"user": "ann", "msg": "signed in", "level": "info", "ts": "10:00:00"})
-    '10:00:00 INFO signed in user=ann'
+    >>> flatten_fields({"a": {"b": [1, True]}, "c": None, "d": [{"key": "e", "value": 2}]})
+    {'a.b': '1 true', 'd.e': '2'}
     """
-    header_keys, other_keys = _arrange_keys(tuple(fields), tuple(ignored_keys))
-    time, level, logger, message = [fields[key] if key else "" for key in header_keys]
-    header = time, NUMERIC_LEVELS.get(level) or level.upper(), logger and f"{logger}:", message
-    pairs = [f"{key}={fields[key]}" for key in other_keys]
-    return " ".join([*filter(None, header), *pairs]) or "{}"
+    flat = {}
+    for key in sorted(fields) if depth < 32 else ():
+        if (value_type := type(value := fields[key])) is str:
+            flat[prefix + key] = value
+        elif value_type is dict:
+            flat |= flatten_fields(value, f"{prefix}{key}.", depth + 1)
+        elif value_type is not list:
+            flat |= {} if value is None else {prefix + key: str(value).lower()}
+        elif all(type(item) is dict and item.keys() == {"key", "value"} for item in value):
+            pairs = {str(item["key"]): item["value"] for item in value}
+            flat |= flatten_fields(pairs, f"{prefix}{key}.", depth + 1)
+        else:
+            items = (flatten_fields({"": item}, "", depth + 1).items() for item in value)
+            leaves = (leaf for item in items for leaf in sorted(item))
+            flat[prefix + key] = " ".join(f"{k[1:]}={text}" if k else text for k, text in leaves)
+    return flat
 
 
-def format_record(record: str, ignored_keys: Collection[str] = ()) -> str:
-    """Return the canonical form of a structured record. Any other text is unchanged."""
-    first_line, separator, continuation = record.partition("\n")
-    if (fields := parse_fields(first_line)) is None:
-        return record
-    return format_fields(fields, ignored_keys) + separator + continuation
+@lru_cache(1 << 10)
+def find_layout(
+    keys: tuple[str, ...], ignored_fields: tuple[str, ...] = (), session_field: str | None = None
+) -> Layout:
+    """Assign the roles of the flattened `keys`. The object that holds the message is the record.
+
+    >>> find_layout(("severity", "payload.message", "payload.user", "insertId"))[:6]
+    (None, 0, None, 1, None, [('user', 2)])
+    """
+    session = _find_field(keys, session_field)
+    ignored = {session, *(_find_field(keys, name) for name in ignored_fields)}
+    indices = sorted(set(range(len(keys))) - ignored, key=keys.__getitem__)
+    prefix = _find_record_prefix([keys[index] for index in indices])
+    names = {index: AFFIX_PATTERN.sub("", keys[index].removeprefix(prefix)) for index in indices}
+    indices.sort(key=lambda index: keys[index].count("."), reverse=True)
+    by_name = {_normalize_key(names[index]): index for index in indices}
+    time, level, logger, message = roles = [
+        next((by_name[name] for name in role_names if name in by_name), None)
+        for role_names in (
+            TIME_NAMES,
+            LEVEL_NAMES,
+            () if prefix == "record." else LOGGER_NAMES,
+            MESSAGE_NAMES + GENERIC_MESSAGE_NAMES,
+        )
+    ]
+    others = sorted((name, index) for index, name in names.items() if index not in roles)
+    if message is None:
+        return Layout(time, level, logger, message, session, others, False, False)
+    scored = [
+        (name, index)
+        for name, index in others
+        if not (METADATA_PATTERN.fullmatch(name) or METADATA_PATTERN.fullmatch(keys[index]))
+        and not (keys[index] in ("log", "text") and prefix)  # The record once more, as text.
+    ]
+    is_wrapper = level is None or keys[message] in LINE_KEYS
+    return Layout(time, level, logger, message, session, scored, scored != others, is_wrapper)
 
 
-def find_structured_records(records: Sequence[str]) -> list[int]:
-    """Return the indices of the records that `format_record` may change."""
-    return list(compress(count(), map(STRUCTURED_START_PATTERN.match, records)))
+def find_log_records(value: Any, depth: int = 0) -> list[Fields]:
+    """Return `value` if a logger wrote it, or else the records in its lists, which are a batch."""
+    if type(value) is dict and _is_log_record(flatten_fields(value)):
+        return [value]
+    if type(value) not in (dict, list) or depth > 8:
+        return []
+    children = value if type(value) is list else [x for x in value.values() if type(x) is list]
+    return [record for child in children for record in find_log_records(child, depth + 1)]
 
 
 def is_structured_log(lines: Sequence[str]) -> bool:
-    """Return whether most `lines` are structured records that a logger wrote, and not table rows.
-
-    Such a record has a message with a severity level, or a time with a message under a key or
-    beside a logger name that only logs use.
-    """
-    records = filter(None, map(parse_fields, lines))
-    return 2 * sum(map(_is_log_record, records)) > len(lines)
+    """Return whether most `lines` are structured records of a logger, and not table rows."""
+    return 2 * sum(bool(find_log_records(parse_fields(line))) for line in lines) > len(lines)
 
 
-def _is_log_record(fields: Fields) -> bool:
-    time_key, level_key, logger_key, message_key = _find_header_keys(fields)
-    level, message_key = fields.get(level_key, ""), message_key.lower()
-    if not message_key or (message_key in ("content", "body", "text") and not time_key):
+def _is_log_record(fields: dict[str, str]) -> bool:
+    """A record has a message with a level, or with a time and another sign of a logger."""
+    keys, values = tuple(fields), list(fields.values())
+    if (layout := find_layout(keys)).message is None:
         return False
-    if level.upper() in RANKS:
-        return True
-    has_log_keys = logger_key or level in NUMERIC_LEVELS or time_key.startswith("@")
-    is_log_message = message_key in ("msg", "log", "@m", "@mt")
-    return bool(time_key and (is_log_message or (message_key == "message" and has_log_keys)))
+    name = _normalize_key(AFFIX_PATTERN.sub("", keys[layout.message]).rpartition(".")[2])
+    level = "" if layout.level is None else values[layout.level].upper()
+    if layout.time is None:
+        return level in RANKS and name not in ("content", "body", "text", "line")
+    if name in GENERIC_MESSAGE_NAMES:
+        return level in RANKS
+    has_log_keys = layout.logger is not None or layout.has_metadata or "@" in keys[layout.time]
+    has_level = level in RANKS or level in LEVEL_CODES
+    return name != "message" or has_level or has_log_keys or not layout.others
 
 
-@lru_cache(64)
-def _arrange_keys(
-    keys: tuple[str, ...], ignored_keys: tuple[str, ...]
-) -> tuple[list[str], list[str]]:
-    """Return the header keys and the other keys in order. Most records of a log share them."""
-    included = sorted(set(keys).difference(ignored_keys))
-    header_keys = _find_header_keys(included)
-    return header_keys, [key for key in included if not (key and key in header_keys)]
+def _find_field(keys: Sequence[str], name: str | None) -> int | None:
+    """Return the index of the least nested key that is `name`, or that ends with it."""
+    if name is None:
+        return None
+    matches = (
+        (len(key), index)
+        for index, key in enumerate(keys)
+        if any(f".{path}".endswith(f".{name}") for path in (key, AFFIX_PATTERN.sub("", key)))
+    )
+    return min(matches, default=(0, None))[1]
 
 
-def _find_header_keys(fields: Collection[str]) -> list[str]:
-    """Return the keys of the time, level, logger and message, with "" for a missing one."""
-    keys = {key.lower(): key for key in fields}
-    return [
-        next((keys[name] for name in names if name in keys), "")
-        for names in (TIME_KEYS, LEVEL_KEYS, LOGGER_KEYS, MESSAGE_KEYS)
+def _find_record_prefix(keys: Iterable[str]) -> str:
+    """Return the path of the least nested object that has a message, with its final dot."""
+    paths = [
+        (parent.count(".") + bool(parent), parent + dot)
+        for parent, dot, name in (key.rpartition(".") for key in keys)
+        if _normalize_key(name) in (MESSAGE_NAMES[:2] if parent else MESSAGE_NAMES)
+        and not re.search("(?i)err|exception|thrown", parent)
     ]
+    return min(paths, default=(0, ""))[1]
+
+
+def _normalize_key(key: str) -> str:
+    return re.sub(r"[-_.@]", "", key.lower())
 
 
 def _unquote_value(value: str) -> str:
-    if "\\" not in value:
-        return value[1:-1]
     try:
-        return str(_DECODER.decode(value))
+        return str(_decode_lenient_json(value)) if value[:1] == '"' else value
     except ValueError:  # logfmt allows escapes that JSON does not.
         return value[1:-1]
-
-
-def _flatten_value(value: Any, key: str) -> Iterator[tuple[str, str]]:
-    """Yield the leaves of a JSON value. A null is the same as a missing key."""
-    if isinstance(value, str):
-        yield key, value
-    elif isinstance(value, dict):
-        for name, item in value.items():
-            yield from _flatten_value(item, f"{key}.{name}" if key else name)
-    elif isinstance(value, list):
-        leaves = (leaf for item in value for leaf in sorted(_flatten_value(item, "")))
-        yield key, " ".join(f"{name}={text}" if name else text for name, text in leaves)
-    elif value is not None:
-        yield key, str(value).lower()

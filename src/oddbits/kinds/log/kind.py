@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise, repeat
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any, Self
@@ -14,13 +14,14 @@ from typing import Any, Self
 import numpy as np
 
 from oddbits.core.events import EventPolicy
-from oddbits.core.kind import Chunk, TrainingSet
+from oddbits.core.finding import Finding
+from oddbits.core.kind import Chunk, Preview, TrainingSet
 from oddbits.core.options import ReadOptions
 from oddbits.core.score import Evidence
 from oddbits.core.space import Array, Batch
 from oddbits.io.sequences.sources import TextChunk, is_table, read_head
-from oddbits.kinds.log import records
-from oddbits.kinds.log.fields import find_structured_records, format_record, is_structured_log
+from oddbits.io.timestamps import to_datetimes
+from oddbits.kinds.log.fields import is_structured_log
 from oddbits.kinds.log.levels import LEVEL_REGEX
 from oddbits.kinds.log.masking import (
     MAX_VARIABLE_COUNT,
@@ -29,7 +30,9 @@ from oddbits.kinds.log.masking import (
     find_variables,
     mask_lines,
 )
-from oddbits.kinds.log.timestamps import parse_timestamp, to_datetimes
+from oddbits.kinds.log.numbers.fields import parse_quantity
+from oddbits.kinds.log.parser import LineParser
+from oddbits.kinds.log.records import Continuation, RecordChunk, RecordReader
 from oddbits.kinds.sequence.duplicates import MAX_DUPLICATE_COUNT, group_equal_keys
 from oddbits.kinds.sequence.lines import LineKind, escape_text
 from oddbits.numerics.ragged import to_object_array
@@ -53,6 +56,8 @@ MAX_TIMESTAMP_LINE_COUNT = 2_000
 class LogLine(bytes):
     """An encoded template. Sequence models read its bytes, and `numbers` reads its variables."""
 
+    timestamp: str = ""
+    """The record's own timestamp. It is not part of the template, so its format has no effect."""
     joined_variables: str
     """Its line of `MaskedLines.variables`."""
 
@@ -64,10 +69,11 @@ class LogLine(bytes):
 
 @dataclass(eq=False)
 class Log(LineKind, tag="kind.log"):
-    r"""A line is encoded as its template, in which every time, address and number is `MASK`.
+    r"""A record is encoded as its template, in which every time, address and number is `MASK`.
 
-    >>> Log().encode_lines(["Dec 10 09:13:48 gate sshd[2452]: Failed from 10.2.3.4 port 6055"])[0]
-    b'0 0 0 gate sshd[0]: Failed from 0 port 0\n'
+    >>> line = "Dec 10 09:13:48 gate sshd[2452]: Failed from 10.2.3.4 port 6055"
+    >>> next(Log().read([line], ReadOptions())).batch[0]
+    b'gate sshd[0]: Failed from 0 port 0\n'
     """
 
     name = "log"
@@ -75,7 +81,7 @@ class Log(LineKind, tag="kind.log"):
     span_penalty = 0.5
     event_policy = EventPolicy(gap=1_000, burst_gap=16, timeout=300)
 
-    continuation: records.Continuation = "trace"
+    continuation: Continuation = "trace"
     """Which lines of a file continue the previous record."""
     ignored_fields: list[str] = field(default_factory=list)
 
@@ -96,7 +102,7 @@ class Log(LineKind, tag="kind.log"):
     def create_reader(cls, data: Any, options: ReadOptions) -> Self:
         return replace(
             super().create_reader(data, options),
-            continuation=records.detect_continuation(data, options),
+            continuation=RecordReader().fit_continuation(data, options),
             ignored_fields=list(options.ignore),
         )
 
@@ -126,36 +132,32 @@ class Log(LineKind, tag="kind.log"):
 
     @classmethod
     def compute_sample_keys(cls, batch: Batch) -> Sequence[Hashable]:
-        """Include the variables, because the bytes of a line are only its template."""
-        return [(sample, getattr(sample, "joined_variables", "")) for sample in batch]
+        """Include the variables and the timestamp, which the bytes of a line lack."""
+        return [(sample, *getattr(sample, "__dict__", {}).values()) for sample in batch]
 
-    def read_texts(self, data: Any, options: ReadOptions, is_training: bool) -> Iterator[TextChunk]:
-        if options.mate:
-            return super().read_texts(data, options, is_training)
-        return records.read_records(data, options, self.continuation)
-
-    def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
-        for chunk in super().read(data, options):
-            times = np.full(len(chunk.ids), "NaT", "datetime64[us]")
-            seconds = map(parse_timestamp, chunk.raw_values, repeat(options.dates))
-            times[chunk.readable] = to_datetimes(seconds)
-            yield replace(chunk, times=times)
-
-    def encode_texts(self, chunk: TextChunk) -> tuple[Batch, Array]:
-        texts = list(chunk.texts)
-        for index in find_structured_records(texts):
-            texts[index] = format_record(texts[index], self.ignored_fields)
-        return super().encode_texts(replace(chunk, texts=texts))
-
-    def _split_records(self, lines: Iterator[str]) -> Iterator[Iterable[str]]:
-        return records.split_raw_records(lines, self.continuation)
-
-    def _partition_file(self, path: Path) -> Sequence[Any]:
-        return list(records.partition_log(path, self.continuation))
+    @property
+    def _reader(self) -> RecordReader:
+        return RecordReader(LineParser(tuple(self.ignored_fields)), self.continuation)
 
     @property
     def _mask_rules(self) -> MaskRules:
-        return MaskRules(masks_hosts=True, masks_statuses=True)
+        return MaskRules(masks_hosts=True, masks_statuses=True, masks_suffixes=True)
+
+    def read_texts(self, data: Any, options: ReadOptions, is_training: bool) -> Iterator[TextChunk]:
+        return self._reader.read(data, options)
+
+    def _encode_chunk(self, texts: TextChunk) -> Chunk:
+        assert isinstance(texts, RecordChunk)
+        chunk = super()._encode_chunk(texts)
+        for sample, timestamp in zip(chunk.batch, texts.timestamps[chunk.readable], strict=True):
+            sample.timestamp = timestamp
+        return replace(chunk, times=to_datetimes(texts.seconds))
+
+    def _split_records(self, lines: Iterator[str]) -> Iterator[Iterable[str]]:
+        return self._reader.split_raw_records(lines)
+
+    def _partition_file(self, path: Path) -> Sequence[Any]:
+        return self._reader.partition_file(path)
 
     def encode_lines(self, lines: Sequence[str]) -> Batch:
         templates, variables = mask_lines(lines, self._mask_rules, MAX_VARIABLE_COUNT)
@@ -177,27 +179,38 @@ class Log(LineKind, tag="kind.log"):
 
     def explain(
         self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence
-    ) -> list[str]:
-        reasons = super().explain(chunk, rows, evidence, baseline)
+    ) -> list[Any]:
+        findings = super().explain(chunk, rows, evidence, baseline)
         if "numbers.outlier" in evidence:
             for index in np.flatnonzero(evidence["numbers.surprisal"]):
                 line = chunk.raw_values[rows[index]]
-                reason = self._describe_number(line, *evidence["numbers.outlier"][index])
+                finding = self._describe_number(line, *evidence["numbers.outlier"][index].tolist())
                 is_known = evidence.get("templates.known", evidence.get("context.routine"))[index]
-                reasons[index] = reason if is_known else f"{reason}; {reasons[index]}"
-        return reasons
+                findings[index] = finding if is_known else [finding, findings[index]]
+        return findings
 
-    def _describe_number(self, line: str, index: float, minimum: float, maximum: float) -> str:
+    def _describe_number(self, line: str, index: float, low: float, high: float) -> Finding:
         start, end = find_variables([line], self._mask_rules)[0][int(index)].tolist()
         *words, partial_word = line[max(0, start - 60) : start].split(" ")
         context = " ".join([*words[-(1 if partial_word else 2) :], partial_word])
-        value, unit = line[start:end][:40], ""
-        if value[-1].isalpha():  # The model converts a value with a unit to seconds or bytes.
-            unit = {"b": " B", "k": ""}.get(value[-1].lower(), " s")
-        typical = f"{minimum:.10g}" + f" to {maximum:.10g}" * bool(maximum > minimum)
-        return (
-            f'unusual number {value} in "{escape_text(context + value)}"; usually {typical}{unit}'
+        text, unit, value = line[start:end][:40], "", parse_quantity(line[start:end])
+        if text[-1].isalpha():  # The model converts a value with a unit to seconds or bytes.
+            unit = {"b": " B", "k": ""}.get(text[-1].lower(), " s")
+        typical = "{low:.10g}" + " to {high:.10g}" * (high > low)
+        return Finding(
+            "high" if value > high else "low" if value < low else "unseen",
+            f'unusual number {{value}} in "{{context}}"; usually {typical}{unit}',
+            value=value,
+            low=low,
+            high=high,
+            details={"value": text, "context": escape_text(context + text)},
         )
+
+    def _build_preview(self, sample: bytes, line: str, terms: Array | None) -> Preview:
+        preview = super()._build_preview(sample, line, terms)
+        if timestamp := getattr(sample, "timestamp", ""):
+            preview.parts[0] = f"{escape_text(timestamp[:40])} {preview.parts[0]}"
+        return preview
 
     def compute_event_keys(self, chunk: Chunk, rows: Array) -> Sequence[str]:
         """Merge flagged lines by their template."""
@@ -214,8 +227,11 @@ def _detect_time_direction(batch: Batch) -> int:
     local reordering, and it needs no date format. A date and a time are tested separately.
     """
     timestamps = [
-        list(filter(TIMESTAMP_PATTERN.fullmatch, getattr(sample, "variables", ())))
+        [sample.timestamp]
+        if sample.timestamp
+        else list(filter(TIMESTAMP_PATTERN.fullmatch, sample.variables))
         for sample in batch[:: 1 + len(batch) // MAX_TIMESTAMP_LINE_COUNT]
+        if isinstance(sample, LogLine)
     ]
     for index in range(3):
         texts = [texts[index] for texts in timestamps if index < len(texts)]

@@ -9,9 +9,9 @@ LEVELS = (
 """The names of each rank, from the least severe."""
 RANKS = {name: rank for rank, names in enumerate(LEVELS) for name in names}
 LEVEL_REGEX = f"(?:{'|'.join(sorted(RANKS, key=len, reverse=True))})"
-SYSLOG_LEVELS = ("EMERG", "ALERT", "CRIT", "ERROR", "WARN", "NOTICE", "INFO", "DEBUG")
-NUMERIC_LEVELS = {
-    **{str(code): name for code, name in enumerate(SYSLOG_LEVELS)},
+LEVEL_CODES = {
+    **dict(zip("01234567", "EMERG ALERT CRIT ERROR WARN NOTICE INFO DEBUG".split(), strict=True)),  # noqa: SIM905
     **{"10": "TRACE", "20": "DEBUG", "30": "INFO", "40": "WARN", "50": "ERROR", "60": "FATAL"},
+    **{name[0]: name for name in ("DEBUG", "INFO", "WARN", "ERROR", "FATAL")},
 }
-"""The levels of syslog, and those of Pino and Bunyan."""
+"""The levels of syslog, those of Pino and Bunyan, and the initials of glog and MongoDB."""

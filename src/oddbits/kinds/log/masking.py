@@ -6,6 +6,7 @@ variable is the month that starts a syslog line; or it starts a word, or with a 
 - a host name of 3 to 9 labels, or
 - values joined by one of `-+.:,/`, with an optional unit of size or time. A value is a UUID, an
   IPv6 or hardware address, a word with a digit, 8 or more hex letters, or a word of the calendar.
+  So are 5 or more consonants after a hyphen, which Kubernetes appends to a name.
 
 Every line ends with a line feed, at which each scan stops, so the kernels need no bounds checks.
 """
@@ -42,6 +43,8 @@ class MaskRules(NamedTuple):
     """Whether host names and the unit µs are variables."""
     masks_statuses: bool
     """Whether a number from 100 to 599 is a variable after `" ` or `status=`."""
+    masks_suffixes: bool = False
+    """Whether a run of consonants after a hyphen is a variable."""
 
 
 class MaskedLines(NamedTuple):
@@ -113,12 +116,13 @@ def _build_keyword_table(*groups: Iterable[str]) -> Array:
 
 _KEYWORDS = _build_keyword_table(CALENDAR_WORDS, UNITS, DOMAINS, FILE_EXTENSIONS, ["status"])
 _LINE_FEED, _BLANK, _QUOTE, _PLUS, _MINUS, _DOT, _SLASH, _COLON, _EQUALS = b'\n "+-./:='
+_VOWEL_BITS = sum(1 << (letter & 31) for letter in b"aeiouy")
 _MASK, _SEPARATOR = ord(MASK), ord(VARIABLE_SEPARATOR)
 
 
 @unchecked
 def _mask_text(
-    text: Array, masks_hosts: bool, masks_statuses: bool, max_count: int
+    text: Array, masks_hosts: bool, masks_statuses: bool, masks_suffixes: bool, max_count: int
 ) -> tuple[Array, Array, Array]:
     """Return the fields of `MaskedLines`, and the start and end of every variable."""
     templates, variables = np.empty(len(text), np.uint8), np.empty(2 * len(text), np.uint8)
@@ -137,7 +141,7 @@ def _mask_text(
             if masks_hosts and (not start or text[start - 1] not in (_MINUS, _DOT, _SLASH)):
                 end = _match_host(text, start)
             if not end:
-                end = _match_values(text, start, masks_hosts)
+                end = _match_values(text, start, masks_hosts, masks_suffixes)
             if not masks_statuses and end and _is_status(text, start):
                 end = 0
         if end:
@@ -224,10 +228,12 @@ def _match_host(text: Array, start: int) -> int:
 
 
 @subroutine
-def _match_values(text: Array, start: int, has_microseconds: bool) -> int:
+def _match_values(text: Array, start: int, has_microseconds: bool, has_suffixes: bool) -> int:
     end = 0
     while not end or _get_class(text, end) & _JOINER:
         value_end = _match_value(text, start)
+        if not value_end and has_suffixes and start and text[start - 1] == _MINUS:
+            value_end = _match_consonants(text, start)
         if not value_end:
             break
         end, start = value_end, value_end + 1
@@ -265,6 +271,15 @@ def _match_value(text: Array, start: int) -> int:
         if end - start >= 8:
             return end
     return end if classes & _DIGIT or _find_keyword(text, start, end, classes) == _CALENDAR else 0
+
+
+@subroutine
+def _match_consonants(text: Array, start: int) -> int:
+    end = _skip_class(text, start, _ALPHANUMERIC)[0]
+    for index in range(start, end):
+        if _VOWEL_BITS >> (text[np.uint64(index)] & 31) & 1:
+            return 0
+    return end if end - start >= 5 else 0
 
 
 @subroutine

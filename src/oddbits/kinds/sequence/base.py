@@ -16,16 +16,17 @@ import numpy as np
 
 from oddbits.core.counting import SampleCounter
 from oddbits.core.errors import OddbitsError
+from oddbits.core.finding import Finding
 from oddbits.core.kind import Chunk, Kind, TrainingSet
 from oddbits.core.options import TABLE_FILE_OPTION_NAMES, ReadOptions
 from oddbits.core.progress import report_progress
 from oddbits.core.score import Evidence, compute_bits
 from oddbits.core.space import Array, Batch, Space
-from oddbits.io.files import as_path
 from oddbits.io.sequences.fastx import Format, split_raw_records
 from oddbits.io.sequences.partition import can_partition, partition_records
-from oddbits.io.sequences.sources import TextChunk, is_stdin, is_table, read_cells, read_text_chunks
+from oddbits.io.sequences.sources import TextChunk, is_table, read_cells, read_text_chunks
 from oddbits.io.sequences.subset import write_record_subset
+from oddbits.io.sources import resolve_sources
 from oddbits.io.tables.column import write_column_subset
 from oddbits.io.text import open_text
 from oddbits.kinds.sequence.duplicates import group_duplicates
@@ -74,15 +75,15 @@ class SequenceKind(Kind):
         """Return the surprisal of every symbol in nats, concatenated over the samples."""
 
     @abstractmethod
-    def describe_spans(self, batch: Batch, raw_values: Array, spans: Array) -> Iterable[str]:
-        """Return each sample's reason, given the N×2 bounds of the spans of highest surprisal."""
+    def describe_spans(self, batch: Batch, raw_values: Array, spans: Array) -> Iterable[Finding]:
+        """Return each sample's finding, given the N×2 bounds of the spans of highest surprisal."""
 
     def read_texts(self, data: Any, options: ReadOptions, is_training: bool) -> Iterator[TextChunk]:
         """Read the samples of `data` as strings."""
         return read_text_chunks(data, options)
 
     @staticmethod
-    def detect_file_format(lines: Iterable[str]) -> Format:
+    def detect_record_format(lines: Iterable[str]) -> Format:
         """Return the record format of a file that starts with `lines`."""
         return "lines"
 
@@ -161,20 +162,21 @@ class SequenceKind(Kind):
 
     def explain(
         self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence
-    ) -> list[str]:
+    ) -> list[Any]:
         batch, surprisals = chunk.batch[rows], self.compute_surprisals(evidence)
         spans = find_max_subarrays(
             surprisals, get_offsets(batch), self.span_penalty, self.max_span_length
         )
-        reasons = to_object_array(self.describe_spans(batch, chunk.raw_values[rows], spans))
+        findings = to_object_array(self.describe_spans(batch, chunk.raw_values[rows], spans))
         bits = compute_bits(evidence, self.reference)
         median_bits = float(np.median(compute_bits(baseline, self.reference)))
         is_simple = bits < SIMPLE_BITS_RATIO * median_bits
-        reasons[is_simple] = to_object_array(
-            f"simpler than usual: {value:.2f} bits a symbol against {median_bits:.2f}"
+        template = "simpler than usual: {value:.2f} bits a symbol against {expected:.2f}"
+        findings[is_simple] = to_object_array(
+            Finding("simple", template, value=value, expected=median_bits)
             for value in bits[is_simple].tolist()
         )
-        return list(reasons)
+        return list(findings)
 
     def write_subset(
         self, data: Any, options: ReadOptions, keep: Array, targets: Sequence[Path]
@@ -190,20 +192,22 @@ class SequenceKind(Kind):
 
     def _split_records(self, lines: Iterator[str]) -> Iterator[Iterable[str]]:
         head = list(islice(lines, 100))
-        return split_raw_records(chain(head, lines), self.detect_file_format(head))
+        return split_raw_records(chain(head, lines), self.detect_record_format(head))
 
     def partition(self, data: Any, options: ReadOptions) -> Sequence[Any]:
-        if options.mate or self._resolve_column(data, options).column or is_stdin(data):
+        sources = resolve_sources(data, strings_are_samples=True)
+        if options.mate or self._resolve_column(data, options).column or not sources:
             return [data]
-        if not (path := as_path(data)) or not can_partition(
-            path, options.encoding, options.training_encoding
-        ):
+        path = sources.files[0].path
+        if sources.is_pipe or sources.is_collection:
+            return [data]
+        if not can_partition(path, options.encoding, options.training_encoding):
             return [data]
         return self._partition_file(path)
 
     def _partition_file(self, path: Path) -> Sequence[Any]:
         with open_text(path, "utf-8") as stream:
-            file_format = self.detect_file_format(stream.read(10_000).splitlines())
+            file_format = self.detect_record_format(stream.read(10_000).splitlines())
         return list(partition_records(path, file_format))
 
 

@@ -10,6 +10,7 @@ from unicodedata import normalize
 
 import numpy as np
 
+from oddbits.core.finding import Finding
 from oddbits.core.kind import Chunk, Corruption, Preview
 from oddbits.core.score import Evidence
 from oddbits.core.space import Array, Batch
@@ -78,13 +79,15 @@ class LineKind(SequenceKind):
     def compute_surprisals(self, evidence: Evidence) -> Array:
         return -np.concatenate(evidence["context.terms"].tolist())
 
-    def describe_spans(self, batch: Batch, raw_values: Array, spans: Array) -> Iterable[str]:
+    def describe_spans(self, batch: Batch, raw_values: Array, spans: Array) -> Iterable[Finding]:
         lines = raw_values.tolist()
         bounds = list(map(_widen_span, batch, *spans.T.tolist(), strict=True))
         starts, ends = self.unmask_indices(lines, np.array(bounds)).T
         ends = np.minimum(ends, starts + 3 * self.max_span_length)
         return (
-            f'most surprising: "{escape_text(line[start:end])}"' if line else "empty"
+            Finding("unfamiliar", 'most surprising: "{value}"', value=escape_text(line[start:end]))
+            if line
+            else Finding("missing", "empty")
             for line, start, end in zip(lines, starts.tolist(), ends.tolist(), strict=True)
         )
 

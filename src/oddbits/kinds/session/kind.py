@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import batched
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +15,7 @@ from oddbits.core.options import TABLE_FILE_OPTION_NAMES, ReadOptions
 from oddbits.core.score import Evidence
 from oddbits.core.space import Array, Batch, Space
 from oddbits.io.files import is_pipe
-from oddbits.kinds.log.timestamps import to_datetimes
+from oddbits.io.timestamps import to_datetimes
 from oddbits.kinds.session.corruptions import CORRUPTIONS
 from oddbits.kinds.session.encoding import (
     BOUNDARY,
@@ -28,7 +28,7 @@ from oddbits.kinds.session.encoding import (
 )
 from oddbits.kinds.session.explanations import describe_violation
 from oddbits.kinds.session.records import SessionReader
-from oddbits.kinds.session.templates import TemplateMatcher, format_template
+from oddbits.kinds.session.templates import TemplateMatcher, format_template, has_hashed_word
 from oddbits.kinds.session.timeouts import Timeouts
 from oddbits.kinds.session.tracker import (
     MAX_SESSION_LENGTH,
@@ -37,7 +37,7 @@ from oddbits.kinds.session.tracker import (
     SessionTracker,
 )
 from oddbits.kinds.session.training import read_training_sessions
-from oddbits.numerics.ragged import to_object_array
+from oddbits.numerics.ragged import find_indices, to_object_array
 
 CHUNK_SIZE = 4_096
 LIVE_TIMEOUT_FACTOR = 5
@@ -105,21 +105,17 @@ class Session(Kind, tag="kind.session"):
 
     def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
         """Yield each session when it is closed. With `options.stream_state`, the rest stay open."""
-        state, matcher = options.stream_state, TemplateMatcher(self.templates)
+        state = options.stream_state
         tracker = SessionTracker(state and state.get("open_sessions"))
         timeout = self._compute_live_timeout() if is_pipe(data) or state is not None else None
-        for records in self.reader.read(data, options):
-            closed = []
-            for ids, line, time in records:
-                position, event = tracker.advance_clock(time), matcher.find_symbol(line)
-                for id_ in ids:
-                    session = tracker.add_event(id_, event, position)
-                    if event == UNKNOWN_EVENT and not session.unknown_line:
-                        session.unknown_line = format_template(line)
-                for session in tracker.close_expired(timeout):
-                    closed.append(session)
-                    if self.end_timeouts.is_cut(session.events, -1, session.end_margin):
-                        tracker.mark_eviction()
+        for ids, lines, seconds in self.reader.read(data, options, tracker.now.seconds):
+            events = list(map(self._matcher.find_symbol, lines))
+            rare_rows = find_indices(map(self._rare_symbols.__contains__, events))
+            rare_lines, closed = {row: lines[row] for row in rare_rows}, []
+            for session in tracker.add_records(ids, events, seconds, rare_lines, timeout):
+                closed.append(session)
+                if self.end_timeouts.is_cut(session.events, -1, session.end_margin):
+                    tracker.mark_eviction()
             if state is not None:  # A chunk follows each block, so that a monitor can save it.
                 state["open_sessions"] = tracker.to_state()
                 if not closed:
@@ -154,15 +150,26 @@ class Session(Kind, tag="kind.session"):
         return Chunk(
             to_object_array(session.id for session in sessions),
             to_object_array(samples),
-            raw_values=to_object_array(session.unknown_line for session in sessions),
+            raw_values=to_object_array(session.rare_lines for session in sessions),
             times=to_datetimes(session.start.seconds for session in sessions),
             is_incomplete=np.array(is_incomplete, bool),
         )
 
-    def _get_event_name(self, unknown_line: str, symbol: int) -> str:
-        if symbol < FIRST_EVENT:
-            return unknown_line or "unknown"
-        return format_template(self.templates[symbol - FIRST_EVENT])
+    @cached_property
+    def _matcher(self) -> TemplateMatcher:
+        return TemplateMatcher(self.templates)
+
+    @cached_property
+    def _rare_symbols(self) -> set[int]:
+        """The events whose text the model does not hold."""
+        indices = find_indices(map(has_hashed_word, self.templates))
+        return {UNKNOWN_EVENT, *(FIRST_EVENT + index for index in indices)}
+
+    def _get_event_name(self, rare_lines: str, symbol: int) -> str:
+        """Return the template, or the session's own line if the model lacks its text."""
+        lines = (x for x in rare_lines.splitlines() if self._matcher.find_symbol(x) == symbol)
+        template = self.templates[symbol - FIRST_EVENT] if symbol >= FIRST_EVENT else "unknown"
+        return format_template(next(lines, template))
 
     def describe(self) -> dict[str, str]:
         return {
@@ -182,7 +189,7 @@ class Session(Kind, tag="kind.session"):
 
     def explain(
         self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence
-    ) -> list[str]:
+    ) -> list[Any]:
         violations = evidence["invariants.violation"].astype(int).tolist()
         return [
             describe_violation(decode_session(sample), partial(self._get_event_name, line), *values)

@@ -2,32 +2,46 @@
 
 __lazy_modules__ = ["oddbits.kinds.log.masking"]
 
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice, repeat
-from typing import Any, Self
+from functools import partial
+from itertools import chain, compress, islice, repeat
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
+from oddbits.core.space import Array
 from oddbits.core.stored import Stored
-from oddbits.io.sequences.sources import TextChunk, is_table
-from oddbits.kinds.log.fields import format_fields, parse_fields
-from oddbits.kinds.log.masking import MASK
-from oddbits.kinds.log.records import read_records
-from oddbits.kinds.log.timestamps import parse_timestamp
+from oddbits.io.sequences.sources import is_table
+from oddbits.kinds.log.masking import MASK, MaskRules
+from oddbits.kinds.log.parser import LineParser
+from oddbits.kinds.log.records import Continuation, RecordChunk, RecordReader
 from oddbits.kinds.session.templates import mask_events
+from oddbits.numerics.ragged import find_indices, get_lengths
 
 MAX_ID_LENGTH = 200
 HEAD_CHUNK_COUNT = 2
 
-type SessionRecord = tuple[list[str], str, float]
-"""The session ids, the masked line, and the Unix time in seconds or NaN."""
+
+class SessionRecords(NamedTuple):
+    """Consecutive records that have a session id."""
+
+    ids: list[Sequence[str]]
+    lines: list[str]
+    """The masked first line of each."""
+    seconds: Array
+    """The Unix time of each, or NaN."""
 
 
 @dataclass(eq=False)
 class SessionReader(Stored, tag="session-reader"):
     """Finds the sessions that each record of a log belongs to."""
+
+    parser_type: ClassVar[type[LineParser]] = LineParser
 
     session: str
     """A regular expression, or a field name if `is_field`."""
@@ -35,59 +49,85 @@ class SessionReader(Stored, tag="session-reader"):
     column: str | None = None
     dates: str | None = None
     ignored_fields: list[str] = field(default_factory=list)
+    continuation: Continuation = "trace"
 
     @classmethod
-    def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, Iterator[SessionRecord]]:
+    def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, Iterator[SessionRecords]]:
         """Infer whether `options.session` names a field. Also return the records of `data`."""
         if not isinstance(session := options.session, str) or not session:
             raise OddbitsError(
                 "session must be a regular expression or a field name; see --session"
             )
-        chunks = read_records(data, options, "trace")
-        head = list(islice(chunks, HEAD_CHUNK_COUNT))
-        is_field = any(
-            session in (parse_fields(text.partition("\n")[0]) or ())
-            for chunk in head
-            for text in chunk.texts
+        continuation = RecordReader().fit_continuation(data, options)
+        reader = cls(
+            session, True, options.column, options.dates, list(options.ignore), continuation
         )
-        reader = cls(session, is_field, options.column, options.dates, list(options.ignore))
-        return reader, chain.from_iterable(reader._parse_chunks(chain(head, chunks)))
+        chunks = reader._read_chunks(data, options, math.nan)
+        head = list(islice(chunks, HEAD_CHUNK_COUNT))
+        reader = replace(reader, is_field=any(any(chunk.session_ids) for chunk in head))
+        return reader, map(reader._select_records, chain(head, chunks))
 
-    def read(self, data: Any, options: ReadOptions) -> Iterator[list[SessionRecord]]:
-        """Yield the records that have a session id, in chunks."""
+    @property
+    def mask_rules(self) -> MaskRules:
+        """HTTP statuses are not masked, because they distinguish events."""
+        return MaskRules(masks_hosts=True, masks_statuses=False, masks_suffixes=True)
+
+    def read(
+        self, data: Any, options: ReadOptions, previous_time: float
+    ) -> Iterator[SessionRecords]:
+        """Yield the records that have a session id. The log continues from `previous_time`."""
         if self.column and not options.column and is_table(data):
             options = replace(options, column=self.column)
-        return self._parse_chunks(read_records(data, options, "trace"))
+        return map(self._select_records, self._read_chunks(data, options, previous_time))
 
     def describe(self) -> str:
         return f"the {'field' if self.is_field else 'pattern'} {self.session}"
 
-    def _parse_chunks(self, chunks: Iterable[TextChunk]) -> Iterator[list[SessionRecord]]:
+    def _read_chunks(
+        self, data: Any, options: ReadOptions, previous_time: float
+    ) -> Iterator[RecordChunk]:
+        session_field = self.session if self.is_field else None
+        parser = self.parser_type(tuple(self.ignored_fields), session_field)
+        dates: Any = self.dates or options.dates
+        reader = RecordReader(parser, self.continuation)
+        return reader.read(data, replace(options, dates=dates), previous_time)
+
+    def _select_records(self, chunk: RecordChunk) -> SessionRecords:
+        pattern = None if self.is_field else self._compile_pattern()
+        ids = _find_ids(pattern, chunk) if pattern else list(zip(chunk.session_ids.tolist()))
+        all_ids = list(chain.from_iterable(ids))
+        if not all(all_ids) or max(map(len, all_ids), default=0) > MAX_ID_LENGTH:
+            ids = [[id_[:MAX_ID_LENGTH] for id_ in row if id_] for row in ids]
+        id_counts = get_lengths(ids)
+        for row in np.flatnonzero(id_counts > 1).tolist():
+            ids[row] = list(dict.fromkeys(ids[row]))
+        lines = [text.partition("\n")[0] for text in compress(chunk.texts, ids)]
+        if pattern:
+            lines = list(map(pattern.sub, repeat(MASK), lines))
+        seconds = chunk.seconds[id_counts > 0]
+        return SessionRecords(list(filter(None, ids)), mask_events(lines, self.mask_rules), seconds)
+
+    def _compile_pattern(self) -> re.Pattern[str]:
         try:
-            pattern = None if self.is_field else re.compile(self.session)
+            return re.compile(self.session)
         except re.PatternError as error:
             raise OddbitsError(
                 f"session={self.session!r} is neither a field nor a regular expression: {error}"
             ) from None
-        for chunk in chunks:
-            records = list(filter(None, map(self._parse_record, chunk.texts, repeat(pattern))))
-            ids, lines, times = zip(*records, strict=True) if records else ((), (), ())
-            yield list(zip(ids, mask_events(lines), times, strict=True))
 
-    def _parse_record(self, text: str, pattern: re.Pattern[str] | None) -> SessionRecord | None:
-        """Return the record with only its session ids masked, or None if it has none."""
-        line = text.partition("\n")[0]
-        fields = parse_fields(line)
-        if pattern:
-            group = pattern.groupindex.get("id", 0)
-            ids = [match[group] for match in pattern.finditer(text)]
-        else:
-            ids = [fields.pop(self.session, "") if fields else ""]
-        if not (ids := [id_[:MAX_ID_LENGTH] for id_ in dict.fromkeys(ids) if id_]):
-            return None
-        if fields is not None:
-            line = format_fields(fields, self.ignored_fields)
-        time = parse_timestamp(line, self.dates)
-        if pattern:
-            line = pattern.sub(MASK, line)
-        return ids, line, time
+
+def _find_ids(pattern: re.Pattern[str], chunk: RecordChunk) -> list[Any]:
+    """Search each record as it was written, or else in its canonical form."""
+    group = pattern.groupindex.get("id", 0)
+    find_all: Any = pattern.findall
+    if pattern.groups != bool(group):
+        find_all = partial(_find_group, pattern, group)
+    ids = list(map(find_all, map(str.strip, chunk.originals.tolist())))
+    for row in find_indices(ids, False):
+        if not chunk.originals[row].endswith(chunk.texts[row]):
+            ids[row] = find_all(chunk.texts[row])
+    return ids
+
+
+def _find_group(pattern: re.Pattern[str], group: int, text: str) -> list[str]:
+    return [match[group] for match in pattern.finditer(text)]

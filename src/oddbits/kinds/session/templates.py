@@ -4,9 +4,10 @@ __lazy_modules__ = ["oddbits.kinds.log.masking"]
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
+from zlib import crc32
 
 from oddbits.io.text import INVISIBLE_PATTERN
 from oddbits.kinds.log.masking import MASK, MaskRules, mask_lines
@@ -22,16 +23,24 @@ MAX_CONSTANT_COUNT = 32
 MIN_EXCLUSIVE_COUNT = 5
 """So is one with this many words that rarely share a session, as user names do."""
 MAX_SHARED_FRACTION = 0.1
-HEADER_PATTERN = re.compile(r"^(?:[\W0]+ )+")
+MIN_FREQUENT_COUNT, MIN_FREQUENT_FRACTION = 20, 0.1
+"""A template is frequent if it is in this many sessions, or in this fraction and at least 3."""
+HASH_PATTERN = re.compile(r"\0\S+")
+"""A hashed word. No masked line has this character."""
+HEADER_PATTERN = re.compile(r"^(?:(?!\0)[\W0]+ )+")
 
 type Words = tuple[str, ...]
 
 
-def mask_events(lines: Iterable[str]) -> list[str]:
-    """Mask times, identifiers and numbers, except for HTTP statuses, which distinguish events."""
-    visible = [_clean_line(line[:MAX_LINE_LENGTH]) for line in lines]
-    templates = mask_lines(visible, MaskRules(masks_hosts=True, masks_statuses=False)).templates
-    return templates.decode().split("\n")[:-1]
+def mask_events(lines: Sequence[str], rules: MaskRules) -> list[str]:
+    """Mask times, identifiers and numbers."""
+    content = "|".join(lines)
+    is_clean = content.isprintable() and "  " not in content
+    if is_clean and max(map(len, lines), default=0) <= MAX_LINE_LENGTH:
+        visible = list(map(str.strip, lines))
+    else:
+        visible = [_clean_line(line[:MAX_LINE_LENGTH]) for line in lines]
+    return mask_lines(visible, rules).templates.decode().split("\n")[:-1]
 
 
 def _clean_line(line: str) -> str:
@@ -42,7 +51,7 @@ def _clean_line(line: str) -> str:
 
 def format_template(template: str) -> str:
     """Return a template for display, without its masked timestamp."""
-    text = HEADER_PATTERN.sub("", template)
+    text = HASH_PATTERN.sub("…", HEADER_PATTERN.sub("", template))
     return text if len(text) <= 120 else f"{text[:119]}…"
 
 
@@ -50,14 +59,26 @@ def mine_templates(sessions_by_line: Mapping[str, Collection[int]]) -> list[str]
     """Return the most frequent templates, given the indices of each masked line's sessions.
 
     Lines with equally many words form a prefix tree, as in Drain (He et al., 2017). The children of
-    a node merge into a wildcard if they look like the values of a variable.
+    a node merge into a wildcard if they look like the values of a variable. A word that occurs only
+    in rare templates is replaced with a short hash, because it may be private.
     """
     by_length: dict[int, dict[Words, set[int]]] = defaultdict(lambda: defaultdict(set))
     for line, indices in sessions_by_line.items():
         words = _split_words(line)
         by_length[len(words)][words].update(indices)
     counts = Counter(dict(pair for lines in by_length.values() for pair in _mine_node(lines, ())))
-    return [template for template, _ in counts.most_common(MAX_TEMPLATE_COUNT)]
+    session_count = len(set().union(*sessions_by_line.values()))
+    min_count = min(MIN_FREQUENT_COUNT, max(3, MIN_FREQUENT_FRACTION * session_count))
+    frequent = (template for template, count in counts.items() if count >= min_count)
+    known_words = {WILDCARD, *(word for template in frequent for word in template.split(" "))}
+    return [
+        " ".join(word if word in known_words else _hash_word(word) for word in template.split(" "))
+        for template, _ in counts.most_common(MAX_TEMPLATE_COUNT)
+    ]
+
+
+def has_hashed_word(template: str) -> bool:
+    return HASH_PATTERN.search(template) is not None
 
 
 class TemplateMatcher:
@@ -77,7 +98,9 @@ class TemplateMatcher:
         words = _split_words(line)
         node = self.tree.get(len(words), {})
         for word in words:
-            if word not in node:
+            if word not in node and (hashed := _hash_word(word)) in node:
+                word = hashed
+            elif word not in node:
                 is_path = _is_variable_path(word)
                 keys = (k for k in node if k == WILDCARD or (is_path and _is_variable_path(k)))
                 word = next(keys, word)
@@ -88,6 +111,11 @@ class TemplateMatcher:
 
 def _split_words(line: str) -> Words:
     return tuple(line.split(" ", MAX_WORD_COUNT)[:MAX_WORD_COUNT])
+
+
+def _hash_word(word: str) -> str:
+    """Return 16 bits, which are too few to identify a word. A variable path remains one."""
+    return f"\0{crc32(word.encode()) & 0xFFFF:04x}" + f"/{MASK}//" * _is_variable_path(word)
 
 
 def _is_variable_path(word: str) -> bool:

@@ -2,14 +2,19 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count, filterfalse, repeat
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from oddbits.core.progress import warn
+from oddbits.core.space import Array
 
 MAX_OPEN_SESSION_COUNT = 100_000
 MAX_OPEN_EVENT_COUNT = 5_000_000
+MAX_RARE_LINE_COUNT = 8
 MAX_SESSION_LENGTH = 10_000
 """A session's later events are dropped, and it counts as cut off."""
 
@@ -40,18 +45,23 @@ class OpenSession:
     end_margin: LogPosition = ZERO_DISTANCE
     """The distance from `end` to the position at which the session was closed."""
     events: list[int] = field(default_factory=list)
-    unknown_line: str = ""
-    """The first masked line that matches no template."""
+    rare_lines: str = ""
+    """Its first masked lines whose templates the model does not store as text, one a line."""
+
+    def add_rare_line(self, line: str) -> None:
+        lines = self.rare_lines.splitlines()
+        if len(lines) < MAX_RARE_LINE_COUNT and line not in lines:
+            self.rare_lines = "\n".join([*lines, line])
 
     @classmethod
     def from_state(cls, id_: str, state: SessionState) -> OpenSession:
-        *clocks, events, unknown_line = state
+        *clocks, events, rare_lines = state
         start, end, start_margin = map(_load_position, clocks)
-        return cls(id_, start, end, start_margin, events=list(events), unknown_line=unknown_line)
+        return cls(id_, start, end, start_margin, events=list(events), rare_lines=rare_lines)
 
     def to_state(self) -> SessionState:
         clocks = self.start, self.end, self.start_margin
-        return [*map(_dump_position, clocks), list(self.events), self.unknown_line]
+        return [*map(_dump_position, clocks), list(self.events), self.rare_lines]
 
 
 class SessionTracker:
@@ -77,30 +87,57 @@ class SessionTracker:
             "event_count": self.event_count,
         }
 
-    def advance_clock(self, time: float) -> LogPosition:
-        """Count the next record. Return its position, with the latest time if it has none."""
-        latest = self.now.seconds
-        if math.isnan(latest):
-            self.origin = self.origin._replace(seconds=time)
-        self.now = LogPosition(self.now.record_count + 1, latest if latest >= time else time)
-        if math.isnan(time):
-            self.now = self.now._replace(seconds=latest)
-            return self.now
-        return LogPosition(self.now.record_count, time)
+    def add_records(
+        self,
+        ids: Iterable[Sequence[str]],
+        events: Iterable[int],
+        seconds: Array,
+        rare_lines: Mapping[int, str],
+        timeout: LogPosition | None = None,
+    ) -> Iterator[OpenSession]:
+        """Append each record's event to its sessions, and yield the sessions that expire.
 
-    def add_event(self, id_: str, event: int, position: LogPosition) -> OpenSession:
-        """Append an event to its session, which is opened if necessary."""
-        if id_ in self.sessions:
-            session = self._load_session(id_)
-            self.sessions.move_to_end(id_)
-        else:
-            session = OpenSession(id_, position, position, position.subtract(self.origin))
-            self.sessions[id_] = session
-        session.end = position
-        if len(session.events) < MAX_SESSION_LENGTH:
-            session.events.append(event)
-            self.event_count += 1
-        return session
+        Args:
+            ids: The session ids of each record.
+            events: The event of each record.
+            seconds: The time of each record. NaN stands for the latest time so far.
+            rare_lines: By record index, the masked lines whose templates are not stored as text.
+            timeout: As for `close_expired`.
+        """
+        sessions, (first_count, previous) = self.sessions, self.now
+        latest = np.fmax.accumulate(np.append(previous, seconds))[1:]
+        times = np.where(np.isnan(seconds), latest, seconds).tolist()
+        if math.isnan(previous):
+            first_time = next(filterfalse(math.isnan, times), math.nan)
+            self.origin = self.origin._replace(seconds=first_time)
+        positions = map(tuple.__new__, repeat(LogPosition), enumerate(times, int(first_count) + 1))
+        check_index = 0.0
+        for index, record_ids, event, position in zip(count(), ids, events, positions):
+            for id_ in record_ids:
+                if (session := sessions.get(id_)) is None:
+                    margin = position.subtract(self.origin)
+                    session = sessions[id_] = OpenSession(id_, position, position, margin)
+                else:
+                    sessions.move_to_end(id_)
+                    if not isinstance(session, OpenSession):
+                        session = self._load_session(id_)
+                    session.end = position
+                if len(session.events) < MAX_SESSION_LENGTH:
+                    session.events.append(event)
+                    self.event_count += 1
+                if index in rare_lines:
+                    session.add_rare_line(rare_lines[index])
+            is_full = len(sessions) > MAX_OPEN_SESSION_COUNT
+            if index >= check_index or is_full or self.event_count > MAX_OPEN_EVENT_COUNT:
+                self.now = LogPosition(position.record_count, float(latest[index]))
+                yield from self.close_expired(timeout)
+                check_index = math.inf
+                if timeout:  # No session expires before the oldest one.
+                    oldest = self._load_session(next(iter(sessions))) if sessions else None
+                    end_count = (oldest.end if oldest else position).record_count
+                    check_index = end_count + timeout.record_count - first_count - 1
+        if times:
+            self.now = LogPosition(first_count + len(times), float(latest[-1]))
 
     def close_expired(self, timeout: LogPosition | None = None) -> Iterator[OpenSession]:
         """Close the sessions that exceed a memory limit, or `timeout` on both clocks."""

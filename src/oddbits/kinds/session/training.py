@@ -3,18 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
 from oddbits.core.progress import report_progress, warn
 from oddbits.core.space import Array
 from oddbits.kinds.session.encoding import FIRST_EVENT
-from oddbits.kinds.session.records import SessionRecord
+from oddbits.kinds.session.records import SessionRecords
 from oddbits.kinds.session.templates import TemplateMatcher, mine_templates
 from oddbits.kinds.session.timeouts import Timeouts
 from oddbits.kinds.session.tracker import (
-    MAX_SESSION_LENGTH,
-    LogPosition,
     OpenSession,
     SessionTracker,
 )
@@ -35,29 +34,29 @@ class TrainingSessions:
     end_timeouts: Timeouts
 
 
-def read_training_sessions(records: Iterable[SessionRecord]) -> TrainingSessions:
-    """Assemble the sessions, then replace their masked lines with event symbols."""
+def read_training_sessions(chunks: Iterable[SessionRecords]) -> TrainingSessions:
+    """Assemble the sessions from record indices, then replace these with event symbols."""
     tracker, closed = SessionTracker(), list[OpenSession]()
-    line_indices: dict[str, int] = {}
-    positions: dict[int, list[LogPosition]] = defaultdict(list)
-    for count, (ids, line, time) in enumerate(records, 1):
-        position = tracker.advance_clock(time)
-        for id_ in ids:
-            session = tracker.add_event(
-                id_, line_indices.setdefault(line, len(line_indices)), position
-            )
-            if len(positions[id(session)]) < MAX_SESSION_LENGTH:
-                positions[id(session)].append(position)
-        closed += tracker.close_expired()
-        if not count % 10_000:
-            report_progress("reading", count)
-        is_full = count >= MAX_RECORD_COUNT or len(line_indices) >= MAX_DISTINCT_LINE_COUNT
-        if is_full or len(positions) >= MAX_SESSION_COUNT:
-            warn(f"Fitting uses only the first {count:,} records that have a session id.")
+    line_indices: dict[str, int] = defaultdict(lambda: len(line_indices))
+    record_lines: list[int] = []
+    time_parts = [np.zeros(0)]
+    for ids, lines, times in chunks:
+        closed += tracker.add_records(ids, count(len(record_lines)), times, {})
+        record_lines += map(line_indices.__getitem__, lines)
+        time_parts.append(times)
+        report_progress("reading", record_count := len(record_lines))
+        is_full = record_count >= MAX_RECORD_COUNT or len(line_indices) >= MAX_DISTINCT_LINE_COUNT
+        if is_full or len(closed) + len(tracker.sessions) >= MAX_SESSION_COUNT:
+            warn(f"Fitting uses only the first {record_count:,} records that have a session id.")
             break
     sessions = sorted(closed + tracker.close_all(), key=lambda item: item.start.record_count)
+    times = np.concatenate(time_parts)
+    times = np.where(np.isnan(times), np.fmax.accumulate(times), times)
+    positions = np.column_stack([np.arange(len(times)), times])
+    gaps = [np.diff(positions[session.events], axis=0) for session in sessions]
+    for session in sessions:
+        session.events = [record_lines[index] for index in session.events]
     templates = _encode_events(sessions, list(line_indices))
-    gaps = [np.diff(positions[id(session)], axis=0) for session in sessions]
     seconds = np.concatenate([np.zeros((0, 2)), *gaps])[:, 1]
     # Timestamps measure pauses only if they increase within sessions.
     has_times = bool(np.any(seconds > 0) and np.mean(seconds >= 0) >= MIN_ORDERED_FRACTION)

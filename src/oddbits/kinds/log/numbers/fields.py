@@ -7,15 +7,10 @@ from functools import lru_cache
 from hashlib import blake2b
 from itertools import islice
 
+from oddbits.io.units import LOG_UNIT_FACTORS
 from oddbits.kinds.log.levels import LEVEL_REGEX
 
 CONTEXT_LENGTH = 40
-UNIT_FACTORS = {"": 1.0, "ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0} | {
-    **{"m": 60.0, "min": 60.0, "h": 3600.0, "b": 1.0, "k": 1e3},
-    **{f"{prefix}b": 1e3**power for power, prefix in enumerate("kmgt", 1)},
-    **{f"{prefix}ib": 1024.0**power for power, prefix in enumerate("kmgt", 1)},
-}
-"""The factors that convert to seconds or bytes."""
 
 _TERM = r"(\d++(?:\.\d++)?(?:e[-+]?\d{1,2}(?!\d))?) ?([a-zµ]*+)"
 TERM_PATTERN = re.compile(_TERM)
@@ -51,7 +46,7 @@ def parse_quantity(text: str) -> float:
     if not QUANTITY_PATTERN.fullmatch(text):
         return math.nan
     terms = TERM_PATTERN.findall(text)
-    value = sum(float(number) * UNIT_FACTORS.get(unit, math.nan) for number, unit in terms)
+    value = sum(float(number) * LOG_UNIT_FACTORS.get(unit, math.nan) for number, unit in terms)
     return min(value, 1e100) * (-1 if text[0] == "-" else 1)
 
 
