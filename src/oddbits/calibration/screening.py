@@ -19,6 +19,8 @@ MIN_BLOCK_SIZE = 4
 MIN_QUIET_COUNT = 32
 SCORE_MARGIN = 6.0
 """In units of the tail's scale, so that an exponential tail exceeds it with probability e⁻⁶."""
+TIED_SCALE = 3.0
+"""Ties show no scale. The scores that tie, as at 0 for a known log line, are sums of surprisals."""
 COUNT_MARGIN = 3.0
 """In standard deviations of a Poisson count."""
 MIN_CHANGED_FRACTION = 0.1
@@ -60,13 +62,13 @@ def find_outlying_scores(scores: Array) -> Array:
     order = np.array([rows[np.argsort(-scores[rows], kind="stable")[:size]] for rows in blocks])
     typical = np.quantile(scores[order], TYPICAL_QUANTILE, axis=0, method="lower")
     tail_index = int(TAIL_FRACTION * size)
-    scale = (typical[tail_index] - typical[size // 2]) / math.log(
-        max(size / (2 * tail_index + 1), 2)
-    )
+    spread = typical[tail_index] - typical[size // 2]
+    is_tied = spread <= compute_tie_tolerance(typical[tail_index])
+    scale = TIED_SCALE if is_tied else spread / math.log(max(size / (2 * tail_index + 1), 2))
     ranks = np.arange(1, size + 1)
     lower_ranks = np.ceil(ranks - COUNT_MARGIN * np.sqrt(ranks)).clip(1).astype(int)
     fences = typical[lower_ranks - 1] + SCORE_MARGIN * scale
-    is_above = scores[order] > fences + compute_tie_tolerance(fences)
+    is_above = scores[order] > fences
     is_outlying = np.zeros(len(scores), bool)
     is_outlying[order] = np.logical_or.accumulate(is_above[:, ::-1], 1)[:, ::-1]
     return is_outlying

@@ -13,16 +13,18 @@ from oddbits.numerics.neighbours import NeighbourIndex
 
 MAX_BLOCK_SIZE = 4_096
 MAX_PROBED_BLOCK_COUNT = 4
-PROBE_COUNT = 256
+PROBE_COUNT = 768
 NEIGHBOUR_COUNT = 64
 """The maximum size of a cluster of near duplicates."""
-MAX_RELATIVE_RADIUS = 0.4
+MAX_RELATIVE_RADIUS = 0.6
 """The maximum radius of a cluster, relative to the RMS distance between two points."""
 DETECTION_SURPRISAL = 9.0
 LINK_SURPRISAL = 5.0
 """Once duplicates are detected, a missed link costs more than a false one."""
 COMMON_SIZE_SURPRISAL = 2.0
 """A mean surprisal above this at one rank shows clusters of that size, even if they overlap."""
+PERIPHERAL_SURPRISAL = 1.8
+MIN_PERIPHERAL_COUNT = 30
 MIN_GAP_RATIO = 1.1
 MIN_PREVALENCE = 0.1
 """If a smaller fraction of the points has duplicates, they barely affect the false-alarm rate."""
@@ -50,10 +52,18 @@ def find_near_duplicates(points: Array, continuous: Array | None = None) -> Arra
     probed = blocks[:: -(-len(blocks) // MAX_PROBED_BLOCK_COUNT)]
     probe_count = PROBE_COUNT // len(probed)
     gaps = _GapMeter(points, points if continuous is None else continuous, max_radius)
-    surprisals = np.concatenate([gaps.measure(rows, probe_count)[1] for rows in probed])
-    is_common_size = surprisals.clip(max=DETECTION_SURPRISAL).mean(0) > COMMON_SIZE_SURPRISAL
-    prevalence = np.mean(surprisals.max(1) > DETECTION_SURPRISAL)
-    if prevalence < MIN_PREVALENCE and not is_common_size.any():
+    _, surprisals, outer_distances = (
+        np.concatenate(parts)
+        for parts in zip(*(gaps.measure(rows, probe_count) for rows in probed), strict=True)
+    )
+    surprisals = surprisals.clip(max=DETECTION_SURPRISAL)
+    is_common_size = surprisals.mean(0) > COMMON_SIZE_SURPRISAL
+    # Clusters that overlap in the dense center are still apart where the threshold is decided.
+    peripheral = surprisals[np.argsort(-outer_distances)[: len(surprisals) // 6]]
+    if len(peripheral) >= MIN_PERIPHERAL_COUNT:
+        means = peripheral.mean(0)
+        is_common_size |= means > max(PERIPHERAL_SURPRISAL, 2 * np.median(means[:16]))
+    if np.mean(surprisals.max(1) == DETECTION_SURPRISAL) < MIN_PREVALENCE and not is_common_size.any():
         return no_pairs
     thresholds = np.where(is_common_size, 0.5, LINK_SURPRISAL)
     pairs = np.concatenate([gaps.link(rows, thresholds) for rows in blocks])
@@ -98,8 +108,8 @@ class _GapMeter:
     continuous: Array
     max_radius: float
 
-    def measure(self, rows: Array, query_count: int) -> tuple[Array, Array]:
-        """Return the neighbours of the first rows among `rows`, and the surprisal of each gap."""
+    def measure(self, rows: Array, query_count: int) -> tuple[Array, Array, Array]:
+        """Return the first rows' neighbors, each gap's surprisal, and the last distance."""
         queries, count = rows[:query_count], min(NEIGHBOUR_COUNT, len(rows) // 2)
         index = NeighbourIndex(self.points[rows])
         indices, distances = index.search(self.points[queries], count + 1)
@@ -113,11 +123,11 @@ class _GapMeter:
         radii = np.sqrt(np.vecdot(offsets, offsets))
         outer_radii = np.minimum.accumulate(radii[:, :0:-1], 1)[:, ::-1]
         is_valid &= np.maximum.accumulate(radii[:, :-1], 1) < outer_radii
-        return neighbours, surprisals * is_valid
+        return neighbours, surprisals * is_valid, distances[:, -1]
 
     def link(self, rows: Array, thresholds: Array) -> Array:
         """Pair each row with the neighbours before its largest gap, relative to `thresholds`."""
-        neighbours, surprisals = self.measure(rows, len(rows))
+        neighbours, surprisals, _ = self.measure(rows, len(rows))
         ratios = surprisals / thresholds
         is_linked = np.arange(len(thresholds)) <= ratios.argmax(1, keepdims=True)
         queries, columns = np.nonzero(is_linked & (ratios.max(1, keepdims=True) > 1))
