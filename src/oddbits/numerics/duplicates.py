@@ -63,12 +63,12 @@ def find_near_duplicates(points: Array, continuous: Array | None = None) -> Arra
     if len(peripheral) >= MIN_PERIPHERAL_COUNT:
         means = peripheral.mean(0)
         is_common_size |= means > max(PERIPHERAL_SURPRISAL, 2 * np.median(means[:16]))
-    if np.mean(surprisals.max(1) == DETECTION_SURPRISAL) < MIN_PREVALENCE and not is_common_size.any():
+    if (
+        np.mean(surprisals.max(1) == DETECTION_SURPRISAL) < MIN_PREVALENCE
+        and not is_common_size.any()
+    ):
         return no_pairs
-    thresholds = np.where(is_common_size, 0.5, LINK_SURPRISAL)
-    pairs = np.concatenate([gaps.link(rows, thresholds) for rows in blocks])
-    is_mutual = np.isin(pairs @ [len(points), 1], pairs @ [1, len(points)])
-    return pairs[is_mutual]
+    return np.concatenate([gaps.link(rows, is_common_size) for rows in blocks])
 
 
 def find_distinct_points(points: Array) -> Array:
@@ -125,10 +125,19 @@ class _GapMeter:
         is_valid &= np.maximum.accumulate(radii[:, :-1], 1) < outer_radii
         return neighbours, surprisals * is_valid, distances[:, -1]
 
-    def link(self, rows: Array, thresholds: Array) -> Array:
-        """Pair each row with the neighbours before its largest gap, relative to `thresholds`."""
-        neighbours, surprisals, _ = self.measure(rows, len(rows))
-        ratios = surprisals / thresholds
-        is_linked = np.arange(len(thresholds)) <= ratios.argmax(1, keepdims=True)
-        queries, columns = np.nonzero(is_linked & (ratios.max(1, keepdims=True) > 1))
-        return np.column_stack([rows[queries], neighbours[queries, columns]])
+    def link(self, rows: Array, is_common_size: Array) -> Array:
+        """Pair the rows that precede each other's largest gap, which is small at a common size."""
+        neighbours, surprisals, outer_distances = self.measure(rows, len(rows))
+        ranks = np.arange(surprisals.shape[1])
+        ratios = surprisals / np.where(is_common_size, 0.5, LINK_SURPRISAL)
+        is_linked = (ranks <= ratios.argmax(1, keepdims=True)) & (ratios.max(1, keepdims=True) > 1)
+        if is_common_size.any():
+            # Without a clear gap, one neighbor from another cluster may precede the row's own.
+            is_unclear = surprisals.max(1) < DETECTION_SURPRISAL
+            is_peripheral = outer_distances >= np.median(outer_distances)
+            is_linked |= np.outer(
+                is_unclear & is_peripheral, ranks <= ranks[is_common_size][-1] + 1
+            )
+        queries, columns = np.nonzero(is_linked)
+        pairs = np.column_stack([rows[queries], neighbours[queries, columns]])
+        return pairs[np.isin(pairs @ [len(self.points), 1], pairs @ [1, len(self.points)])]
