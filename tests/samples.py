@@ -5,6 +5,9 @@ import pandas as pd
 from scipy.ndimage import gaussian_filter
 
 KINDS = ("image", "table", "text", "log", "dna", "embedding")
+"""The kinds whose samples are independent."""
+STATEFUL_PARAMETERS = {"series": {"kind": "series"}, "session": {"session": r"job-\d+"}}
+"""The parameters that select each other kind."""
 
 
 def generate_images(count, seed=0, side=12, channels=1):
@@ -56,6 +59,14 @@ def generate_series(count, seed=0):
     return (np.sin(np.arange(count) / 3)[:, None] + noise).round(3)
 
 
+def generate_sessions(count, seed=0, skipped_step=None):
+    rng, lines = np.random.default_rng(seed), []
+    for index in range(count):
+        steps = ["opened", *["read"] * rng.integers(1, 5), "committed", "closed"]
+        lines += [f"INFO job-{index} {step}" for step in steps if step != skipped_step]
+    return lines
+
+
 def generate_vectors(count, seed=0, center_seed=0, width=24):
     centers = np.random.default_rng([center_seed, 1]).normal(size=(4, width))
     rng = np.random.default_rng(seed)
@@ -72,7 +83,9 @@ def generate_inliers(kind, count, seed=0):
         "log": generate_log,
         "dna": generate_dna,
     }
-    return (generators | {"series": generate_series})[kind](count, seed)
+    return (generators | {"series": generate_series, "session": generate_sessions})[kind](
+        count, seed
+    )
 
 
 def generate_outliers(kind, count, seed=0):
@@ -81,6 +94,10 @@ def generate_outliers(kind, count, seed=0):
         return rng.integers(256, size=(count, 12, 12, 1), dtype=np.uint8)
     if kind == "embedding":
         return pd.DataFrame({"vector": list(generate_vectors(count, seed, center_seed=1))})
+    if kind == "series":
+        return generate_series(count, seed) + rng.choice([-9, 9], (count, 2))
+    if kind == "session":
+        return generate_sessions(count, seed, skipped_step="committed")
     if kind == "table":
         return generate_table(count, seed).assign(weight=lambda rows: rows.weight + 70)
     letters = [*"AATTAATTCG"] if kind == "dna" else [*"qzxjkvw#% "]
