@@ -20,12 +20,12 @@ def convert_input(data: Any, kind: Kind | type[Kind] | None = None) -> Any:
 
     Args:
         data: The argument of a `Detector` method.
-        kind: The kind, if it is known. For a series, a vector is one channel.
+        kind: The kind, if it is known.
 
     Raises:
         ValueError: With scikit-learn's message, for an array that no kind can read.
     """
-    is_series = kind is not None and kind.form == "series"
+    vector_meaning = kind.vector_meaning if kind else "samples"
     if hasattr(data, "requires_grad"):  # A torch tensor. NumPy has no bfloat16.
         data = (data.float() if "bfloat" in str(data.dtype) else data).detach().cpu()
     if isinstance(data, list | tuple):
@@ -40,11 +40,11 @@ def convert_input(data: Any, kind: Kind | type[Kind] | None = None) -> Any:
             return data
         if nw.dependencies.is_into_series(data):
             series = nw.from_native(data, series_only=True)
-            return series.to_frame().to_native() if is_series else series.to_list()
+            return series.to_frame().to_native() if vector_meaning == "column" else series.to_list()
     array = data if issparse(data) else np.asarray(data)
-    if is_series and array.ndim == 1:
+    if vector_meaning == "column" and array.ndim == 1:
         array = array[:, None]
-    if array.ndim == 1 and array.dtype.kind in "OUST" and not (kind and kind.form == "table"):
+    if array.ndim == 1 and array.dtype.kind in "OUST" and vector_meaning == "samples":
         return array.tolist()
     if issparse(array) or array.ndim < 2 or not array.size or array.dtype.kind == "c":
         check_array(array, dtype=None, ensure_all_finite=False, allow_nd=True)

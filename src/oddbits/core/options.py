@@ -15,8 +15,8 @@ from oddbits.core.errors import OddbitsError, validate_integer
 
 DateOrder = Literal["day-first", "month-first", "year-first"]
 
-TIME_KEYWORDS = ("order", "none")
-"""The values of `time` that name no column, and so apply to every kind."""
+_KEYWORDS = {"time": ("order", "none"), "batch": ("file", "none")}
+"""The values that name no column, and so apply to every kind."""
 
 
 def declare_option(metavar: str | None, description: str, **arguments: Any) -> Any:
@@ -107,22 +107,32 @@ class ReadOptions(InputOptions, FitOptions):
     @property
     def time_column(self) -> str | None:
         """The column that `time` names, if it names one."""
-        return None if self.time in TIME_KEYWORDS else self.time
+        return None if self.time in _KEYWORDS["time"] else self.time
 
     def get_given_values(self) -> dict[str, Any]:
         """Return the user's options that differ from their defaults."""
         values = ((name, getattr(self, name)) for name in OPTION_NAMES)
         return {name: value for name, value in values if value is not None and not _is_empty(value)}
 
+    def is_applicable(self, option_names: Collection[str]) -> bool:
+        """Return whether every given option applies to a kind that has these `option_names`."""
+        return not self._find_inapplicable(option_names)
+
     def validate_applicable(self, kind_name: str, option_names: Collection[str]) -> None:
         """Raise `OddbitsError` for an option that is not in the kind's `option_names`."""
-        for name, value in self.get_given_values().items():
-            keywords = {"time": TIME_KEYWORDS, "batch": ("file", "none")}.get(name, ())
-            if name not in (*option_names, "sample") and str(value) not in keywords:
-                choices = f"; it can be {' or '.join(map(repr, keywords))}" if keywords else ""
-                raise OddbitsError(
-                    f"the option {name}={str(value)!r} does not apply to {kind_name} data{choices}"
-                )
+        for name, value in self._find_inapplicable(option_names).items():
+            keywords = " or ".join(map(repr, _KEYWORDS.get(name, ())))
+            raise OddbitsError(
+                f"the option {name}={str(value)[:60]!r} does not apply to {kind_name} data"
+                + (keywords and f"; it can be {keywords}")
+            )
+
+    def _find_inapplicable(self, option_names: Collection[str]) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in self.get_given_values().items()
+            if name not in (*option_names, "sample") and str(value) not in _KEYWORDS.get(name, ())
+        }
 
 
 INPUT_OPTION_NAMES = tuple(item.name for item in fields(InputOptions))

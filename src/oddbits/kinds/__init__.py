@@ -1,41 +1,72 @@
 """Kinds of data. Each module or package defines one or more, which register in `KINDS`."""
 
-__lazy_modules__ = ["oddbits.io.tables.column", "oddbits.io.tables.vectors"]
+__lazy_modules__ = ["oddbits.io.tables.column"]
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import KINDS, Kind
 from oddbits.core.options import ReadOptions
-from oddbits.io.files import as_path
+from oddbits.io.files import is_pipe, spool_pipe
+from oddbits.io.sources import resolve_sources
 from oddbits.io.tables.column import read_text_column
-from oddbits.io.tables.vectors import has_vector_column
+
+HEAD_CELL_COUNT = 40
 
 
-def resolve_kind(data: Any, name: str, options: ReadOptions) -> type[Kind]:
+@contextmanager
+def open_training_input(
+    data: Any, name: str, options: ReadOptions
+) -> Iterator[tuple[type[Kind], Any]]:
+    """Yield the result of `resolve_kind`, and `data` in a form that the kind can read repeatedly."""
+    with spool_pipe(data, name == "auto" or not KINDS.resolve(name).fits_in_one_pass) as data:
+        sources = _try_resolve(data)
+        kind = resolve_kind(data, name, options, sources)
+        yield kind, sources if kind.reads_sources else data
+
+
+def resolve_kind(data: Any, name: str, options: ReadOptions, sources: Any = None) -> type[Kind]:
     """Return the kind called `name`, or detect it if that is `auto`. Validate `options` for it."""
-    if options.session is not None and name in ("auto", "log"):
-        name = "session"
-    kind = detect_kind(data, options) if name == "auto" else KINDS.resolve(name)
+    if name == "auto":
+        kind = detect_kind(data, options, sources)
+    else:
+        refinements = (kind for kind in KINDS.values() if kind.base_kind == name)
+        claimants = (kind for kind in refinements if kind.claims_input(data, options))
+        kind = next(claimants, KINDS.resolve(name))
     options.validate_applicable(kind.name, kind.option_names)
     return kind
 
 
-def detect_kind(data: Any, options: ReadOptions | None = None) -> type[Kind]:
-    """Return the kind that best matches `data`, or its column `options.column` if that is set."""
-    if has_vector_column(data, options or ReadOptions()):
-        return KINDS.resolve("embedding")
-    options = options or ReadOptions()
+def detect_kind(data: Any, options: ReadOptions | None = None, sources: Any = None) -> type[Kind]:
+    """Return the first kind that claims `data`, or else the best match.
+
+    Of equal candidates, one to which all options apply is preferred.
+
+    Args:
+        data: The input. With `options.column`, the cells of that column are matched.
+        options: The read options.
+        sources: The result of `resolve_sources(data)`, if the caller has it.
+    """
+    options, sources = options or ReadOptions(), _try_resolve(data) if sources is None else sources
+    inputs = {kind: sources if kind.reads_sources else data for kind in KINDS.values()}
+    for kind in sorted(inputs, key=lambda kind: not options.is_applicable(kind.option_names)):
+        if kind.claims_input(inputs[kind], options):
+            return kind
     if options.column:
-        data = [cell or "" for cell in next(read_text_column(data, options), [])[:40]]
-    elif options.separator or options.sheet:
-        return KINDS["table"]
-    matches = {kind: kind.match_input(data) for kind in KINDS.values()}
-    names_columns = options.id or options.types or options.group or options.time_column
-    if names_columns and matches[KINDS["table"]] == 3:
-        matches[KINDS["log"]] = 0  # A log in JSON Lines is also a table.
-    best_kind = max(matches, key=matches.__getitem__)
-    if not matches[best_kind]:
-        as_path(data)  # Raises for a missing path, which is the most likely cause.
+        cells = next(read_text_column(sources, options), [])[:HEAD_CELL_COUNT]
+        inputs = dict.fromkeys(inputs, [cell or "" for cell in cells])  # noqa: RUF024
+    if not (matches := {k: match for k in inputs if (match := k.match_input(inputs[k]))}):
+        resolve_sources(data, strings_are_samples=True)  # A missing path is the likeliest cause.
         raise OddbitsError(f"cannot detect the kind of data; set kind to one of {', '.join(KINDS)}")
-    return best_kind
+    return max(matches, key=lambda kind: (matches[kind], options.is_applicable(kind.option_names)))
+
+
+def _try_resolve(data: Any) -> Any:
+    """Return the sources of a location, or else `data`, which the kind interprets or rejects."""
+    if isinstance(data, str | os.PathLike) and not is_pipe(data):
+        with suppress(OddbitsError):
+            return resolve_sources(data)
+    return data

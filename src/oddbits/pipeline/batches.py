@@ -19,7 +19,8 @@ from oddbits.core.options import ReadOptions
 from oddbits.core.progress import WarningCollector, use_reporter, warn
 from oddbits.core.result import Result
 from oddbits.core.space import Array
-from oddbits.io.files import get_suffix, is_path_input, is_pipe, list_matching_files
+from oddbits.io.files import is_path_input
+from oddbits.io.sources import resolve_sources
 from oddbits.numerics.hashing import hash_rows
 from oddbits.pipeline.baseline import count_feature_regions
 from oddbits.pipeline.fitted import FittedDetector
@@ -174,15 +175,14 @@ def list_batch_files(kind: Kind, data: Any, options: ReadOptions) -> list[Path]:
     """Return the data files that `data` names, if each of them can be a batch."""
     if not kind.has_file_batches or kind.is_stateful or options.mate:
         return []
-    if not is_path_input(data) or is_pipe(data):
+    if isinstance(data, list | tuple) and not (
+        is_path_input(data) and all(map(os.path.exists, data))
+    ):
+        return []  # The entries are samples.
+    if (sources := resolve_sources(data)) is None or sources.is_pipe:
         return []
-    if isinstance(data, list | tuple) and not all(map(os.path.exists, data)):
-        return []  # The strings are samples.
-    files = list_matching_files(data)
-    if isinstance(data, list | tuple) or not Path(data).is_dir():
-        return files
-    [(suffix, _)] = Counter(map(get_suffix, files)).most_common(1)
-    return [file for file in files if get_suffix(file) == suffix]
+    [(suffix, _)] = Counter(file.suffix for file in sources.select()).most_common(1)
+    return [file.path for file in sources.select(lambda file: file.suffix == suffix)]
 
 
 def aggregate_chunk(

@@ -151,7 +151,7 @@ class FittedDetector(Stored, tag="detector"):
 
         If the score has no maps, they are the smoothed code lengths of the pixels, in bits.
         """
-        if self.kind.form != "image":
+        if not self.kind.has_anomaly_maps:
             raise OddbitsError(f"anomaly maps need images, not {self.kind.name} data")
         if not len(rows := np.arange(len(chunk.batch))):
             return [None] * len(chunk.ids)

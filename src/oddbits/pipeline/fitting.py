@@ -8,8 +8,7 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import Kind, TrainingSet
 from oddbits.core.options import ReadOptions
 from oddbits.core.space import Array, Batch
-from oddbits.io.files import spool_pipe
-from oddbits.kinds import resolve_kind
+from oddbits.kinds import open_training_input, resolve_kind
 from oddbits.pipeline.batches import add_batch_history
 from oddbits.pipeline.calibrating import fit_calibrated
 from oddbits.pipeline.cross_fit import CrossFitResult, cross_fit_models
@@ -26,8 +25,7 @@ MAX_GENERAL_COUNT = 20_000
 
 def fit_detector(data: Any, config: DetectorConfig, options: ReadOptions) -> FittedDetector:
     """Read training data, fit the models and the score, and calibrate them."""
-    kind_type = resolve_kind(data, config.kind, options)
-    with spool_pipe(data, kind_type.form == "table") as source:
+    with open_training_input(data, config.kind, options) as (kind_type, source):
         _, fit_rows = prepare_fit(source, replace(config, kind=kind_type.name), options)
         return add_batch_history(fit_rows(slice(None)), source, options)
 

@@ -62,6 +62,7 @@ class Dna(SequenceKind, tag="kind.dna"):
 
     name = "dna"
     model = "codon"
+    fits_in_one_pass = True
     option_names = (*SequenceKind.option_names, "mate")
     explanation_statistics = ("codon.terms", "repeats.terms")
     symbol_count = bases.SYMBOL_COUNT

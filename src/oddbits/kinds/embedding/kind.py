@@ -18,6 +18,7 @@ from oddbits.core.space import Array, Batch, Space
 from oddbits.io import tables
 from oddbits.io.files import is_path_input
 from oddbits.io.tables.names import format_list
+from oddbits.io.tables.vectors import has_vector_column
 from oddbits.kinds.embedding import corruptions
 from oddbits.kinds.embedding.exemplars import Exemplars
 from oddbits.kinds.embedding.reading import RESOLUTION, VectorReader, encode_chunks
@@ -44,6 +45,8 @@ class Embeddings(Kind, tag="kind.embedding"):
     form = "table"
     model = "directional"
     reference = "marginal"
+    reads_sources = True
+    vector_meaning = "invalid"
     option_names = (*TABLE_FILE_OPTION_NAMES, "column", "decimal", "ignore", "group")
     has_file_batches = True
 
@@ -53,6 +56,10 @@ class Embeddings(Kind, tag="kind.embedding"):
     id_column: str | None
     is_subsampled: bool
     """Whether `exemplars` omits some readable training samples."""
+
+    @classmethod
+    def claims_input(cls, data: Any, options: ReadOptions) -> bool:
+        return has_vector_column(data, options)
 
     @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:

@@ -60,6 +60,8 @@ class Images(Kind, tag="kind.image"):
     form = "image"
     model = "local"
     reference = "adaptive"
+    reads_sources = True
+    has_anomaly_maps = True
     option_names = ("size", "group")
 
     shape: tuple[int, int, int]

@@ -53,6 +53,7 @@ class SequenceKind(Kind):
 
     form = "sequence"
     reference = "repeats"
+    reads_sources = True
     option_names: ClassVar[tuple[str, ...]] = (*TABLE_FILE_OPTION_NAMES, "column", "group")
     has_file_batches = True
     symbol_count: ClassVar[int]

@@ -54,6 +54,8 @@ class Session(Kind, tag="kind.session"):
     form = "session"
     model = "invariants"
     reference = "event-counts"
+    reads_sources = True
+    base_kind = "log"
     option_names = (*TABLE_FILE_OPTION_NAMES, "column", "dates", "ignore", "session")
     explanation_statistics = ("invariants.violation",)
     is_stateful = True
@@ -67,6 +69,10 @@ class Session(Kind, tag="kind.session"):
     end_timeouts: Timeouts
     incomplete_count: int = 0
     """The number of training sessions that were left out because the input cut them off."""
+
+    @classmethod
+    def claims_input(cls, data: Any, options: ReadOptions) -> bool:
+        return options.session is not None
 
     @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:

@@ -36,6 +36,8 @@ class Table(Kind, tag="kind.table"):
     form = "table"
     model = "mixture"
     reference = "marginal"
+    reads_sources = True
+    vector_meaning = "invalid"
     option_names = (
         *TABLE_FILE_OPTION_NAMES,
         "dates",
@@ -54,6 +56,14 @@ class Table(Kind, tag="kind.table"):
     @classmethod
     def match_input(cls, data: Any) -> int:
         return tables.match_table_input(data)
+
+    @classmethod
+    def claims_input(cls, data: Any, options: ReadOptions) -> bool:
+        if options.column:
+            return False
+        # A log in JSON Lines is also a table.
+        names_columns = (options.id or options.group) and cls.match_input(data) == 3
+        return bool(options.separator or options.sheet or names_columns)
 
     @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:

@@ -23,6 +23,7 @@ class Text(LineKind, tag="kind.text"):
     """A line is encoded in lower case, without its final punctuation."""
 
     name = "text"
+    fits_in_one_pass = True
     span_penalty = 1.5
 
     @classmethod
