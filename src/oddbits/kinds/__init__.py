@@ -21,7 +21,7 @@ HEAD_CELL_COUNT = 40
 def open_training_input(
     data: Any, name: str, options: ReadOptions
 ) -> Iterator[tuple[type[Kind], Any]]:
-    """Yield the result of `resolve_kind`, and `data` in a form that the kind can read repeatedly."""
+    """Yield the result of `resolve_kind`, and `data` in the form that the kind reads."""
     with spool_pipe(data, name == "auto" or not KINDS.resolve(name).fits_in_one_pass) as data:
         sources = _try_resolve(data)
         kind = resolve_kind(data, name, options, sources)
