@@ -12,8 +12,8 @@ from oddbits.core.options import ReadOptions
 from oddbits.core.score import METHODS
 from oddbits.io.images.colour import convert_channels
 from oddbits.numerics.ranking import auroc
+from oddbits.pipeline.models import Trainer
 from oddbits.pipeline.plan import DetectorConfig, FitPlan
-from oddbits.pipeline.sources import Trainer
 from oddbits.scores.likelihood import Ratio
 
 EVERY_FORM = ["background-ratio", "complexity", "general-ratio", "typicality", "waic", "dose"]
@@ -49,19 +49,19 @@ def test_a_method_detects_obvious_outliers_and_can_be_saved(kind, method, tmp_pa
     assert auroc(detector.assess(samples.generate_inliers(kind, 60, seed=1)).score, scores) > 0.7
 
 
-def fit_sources(kind_name, data, *sources, model, general_batch=None):
+def fit_models(kind_name, data, *models, model, general_batch=None):
     kind, training_set = KINDS[kind_name].fit(data, ReadOptions())
     trainer = Trainer(kind, Training(steps=20), general_batch)
-    return training_set.batch, trainer.fit_models(dict.fromkeys(sources, model), training_set.batch)
+    return training_set.batch, trainer.fit_models(dict.fromkeys(models, model), training_set.batch)
 
 
 def test_the_background_of_independent_bases_is_the_mutated_distribution():
     names = "context", "context@background=0.0", "context@background=0.3"
-    batch, sources = fit_sources(
+    batch, models = fit_models(
         "dna", samples.generate_dna(600), *names, model=MODELS["context"](order=0)
     )
     plain, unmutated, background = (
-        np.exp(sources[name].statistics(batch[:1], ["terms"])["terms"][0]) for name in names
+        np.exp(models[name].statistics(batch[:1], ["terms"])["terms"][0]) for name in names
     )
     assert (plain == unmutated).all()
     assert background == pytest.approx(0.7 * plain + 0.3 * (1 - plain) / 3, abs=0.006)
@@ -80,10 +80,8 @@ def test_the_local_ratio_vanishes_for_a_chain_within_the_horizon_and_is_the_kl_b
 
 def test_ensemble_members_differ_for_a_deterministic_model():
     names = "context", "context@2", "context@3"
-    batch, sources = fit_sources(
-        "text", samples.generate_text(60), *names, model=MODELS["context"]()
-    )
-    totals = {sources[name].statistics(batch, ["log_prob"])["log_prob"].sum() for name in names}
+    batch, models = fit_models("text", samples.generate_text(60), *names, model=MODELS["context"]())
+    totals = {models[name].statistics(batch, ["log_prob"])["log_prob"].sum() for name in names}
     assert len(totals) == 3
 
 
@@ -93,7 +91,7 @@ def test_the_outlier_loss_lowers_the_likelihood_of_the_general_set():
         ("local@general", "local@tuned=0.0", "local@tuned=50.0"),
         generate_general_set("image") // 4,
     )
-    _, sources = fit_sources(
+    _, models = fit_models(
         "image",
         samples.generate_images(60),
         *names,
@@ -101,7 +99,7 @@ def test_the_outlier_loss_lowers_the_likelihood_of_the_general_set():
         general_batch=general_batch,
     )
     general, tuned, penalized = (
-        sources[name].statistics(general_batch, ["log_prob"])["log_prob"].mean() for name in names
+        models[name].statistics(general_batch, ["log_prob"])["log_prob"].mean() for name in names
     )
     assert general > tuned > penalized
 
@@ -117,8 +115,8 @@ def test_the_outlier_loss_is_refused_before_any_data_is_read(model):
 def test_the_penalty_shrinks_a_background_network():
     pytest.importorskip("torch")
     names = "local@background=0.1,0", "local@background=0.1,10"
-    _, sources = fit_sources("image", samples.generate_images(60), *names, model=MODELS["local"]())
-    free, penalised = (sum((w**2).sum() for w in sources[n].weights.values()) for n in names)
+    _, models = fit_models("image", samples.generate_images(60), *names, model=MODELS["local"]())
+    free, penalised = (sum((w**2).sum() for w in models[n].weights.values()) for n in names)
     assert penalised < 0.9 * free
 
 
@@ -183,15 +181,15 @@ def test_a_secondary_model_takes_qualified_options():
             KINDS["image"], DetectorConfig("image", "flow", "local-ratio", options)
         )
 
-    assert plan(**{"local.width": 8}).sources["local"].width == 8
+    assert plan(**{"local.width": 8}).models["local"].width == 8
     with pytest.raises(OddbitsError, match=r"vae\.latents"):
         plan(**{"vae.latents": 8})
 
 
 def test_a_qualified_option_does_not_overwrite_the_reference_model():
     config = DetectorConfig("text", "context", "local-ratio", {"context.order": 4})
-    sources = FitPlan.build(KINDS["text"], config).sources
-    assert (sources["context"].order, sources["context@order=1"].order) == (4, 1)
+    models = FitPlan.build(KINDS["text"], config).models
+    assert (models["context"].order, models["context@order=1"].order) == (4, 1)
 
 
 def test_the_list_holds_exactly_the_pairings_that_can_be_planned():

@@ -79,7 +79,7 @@ def _build_detector(plan: FitPlan, kind: Kind, fitter: ScoreFitter) -> FittedDet
         kind=kind,
         model=plan.model,
         method=plan.method,
-        sources=cross_fit.sources,
+        sources=cross_fit.models,
         score=score,
         calibration=build_calibration(scores, evidence["dimensions"], is_outlying, scheme),
         calibration_statistics=statistics,

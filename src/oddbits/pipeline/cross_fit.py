@@ -15,7 +15,7 @@ from oddbits.core.score import Evidence, Examples, concatenate_evidence, select_
 from oddbits.core.space import Array, Batch, Space
 from oddbits.numerics.column_encoder import count_features
 from oddbits.numerics.transforms import MAX_AXIS_COUNT
-from oddbits.pipeline.sources import Sources, Trainer, compute_evidence, map_chunks
+from oddbits.pipeline.models import Models, Trainer, compute_evidence, map_chunks
 
 SMALL_SAMPLE_COUNT = 1_000
 MAX_CROSS_FIT_COUNT = 5_000
@@ -34,7 +34,7 @@ EXCLUSION_FOLD_COUNT = 20
 class CrossFitResult:
     """The final models, and statistics of M samples from models that were fitted without them."""
 
-    sources: Sources
+    models: Models
     held_out: TrainingSet
     """The M samples."""
     evidence: Evidence
@@ -48,7 +48,7 @@ class CrossFitResult:
 
 
 def cross_fit_models(
-    sources: Sources,
+    models: Models,
     keys: Collection[str],
     trainer: Trainer,
     training_set: TrainingSet,
@@ -57,7 +57,7 @@ def cross_fit_models(
     """Fit the models with a holdout set, or by cross-fitting if they are quick and data is scarce.
 
     Args:
-        sources: The unfitted models.
+        models: The unfitted models.
         keys: The statistics to compute for held-out samples.
         trainer: Fits the models.
         training_set: The encoded training data.
@@ -66,14 +66,14 @@ def cross_fit_models(
     kind, seed = trainer.kind, trainer.training.seed
     batch = kind.prepare_batch(training_set.batch)
     rng = np.random.default_rng(seed)
-    scheme, splits = _select_splits(sources, kind, training_set, rng)
-    excluding_sources = {
-        source: model for source, model in sources.items() if model.can_exclude_samples
+    scheme, splits = _select_splits(models, kind, training_set, rng)
+    excluding_models = {
+        model_key: model for model_key, model in models.items() if model.can_exclude_samples
     }
-    excluding_keys = {
-        key for key in keys if str(StatisticKey.parse(key).model) in excluding_sources
+    excluding_keys = {key for key in keys if str(StatisticKey.parse(key).model) in excluding_models}
+    models = {
+        model_key: model for model_key, model in models.items() if not model.can_exclude_samples
     }
-    sources = {source: model for source, model in sources.items() if not model.can_exclude_samples}
     keys = [key for key in keys if key not in excluding_keys]
     rows = np.concatenate([np.flatnonzero(split.held_out) for split in splits])
     score_mask = np.zeros(len(batch), bool)
@@ -84,7 +84,7 @@ def cross_fit_models(
     inlier_parts, corrupted_parts = [], []
     for training_mask, fold in splits:
         # A model that requires no fit may still read the batch to validate it.
-        fitted = trainer.fit_models(sources, batch[training_mask] if training_mask.any() else batch)
+        fitted = trainer.fit_models(models, batch[training_mask] if training_mask.any() else batch)
         evaluate = partial(compute_evidence, fitted, kind)
         inlier_parts.append(
             map_chunks(partial(evaluate, keys=keys), batch[fold], "scoring held-out samples")
@@ -98,11 +98,11 @@ def cross_fit_models(
     evidence = concatenate_evidence(inlier_parts)
     training_count = int(training_mask.sum())
     if scheme == "forward" or (scheme == "cross-fitted" and not _is_wide(kind.space, len(batch))):
-        fitted, training_count = trainer.fit_models(sources, batch), len(batch)
-    for source, model in excluding_sources.items():
+        fitted, training_count = trainer.fit_models(models, batch), len(batch)
+    for model_key, model in excluding_models.items():
         exclusions = _select_exclusions(training_set, rows, np.random.default_rng(seed))
-        fitted[source], statistics = trainer.cross_fit_model(
-            source, model, training_set, exclusions
+        fitted[model_key], statistics = trainer.cross_fit_model(
+            model_key, model, training_set, exclusions
         )
         order = np.concatenate([np.flatnonzero(split.held_out) for split in exclusions])
         evidence |= select_rows(statistics, np.argsort(order)[rows.argsort().argsort()])
@@ -112,7 +112,7 @@ def cross_fit_models(
         for index in range(copy_count)
     ]
     return CrossFitResult(
-        sources=fitted,
+        models=fitted,
         held_out=training_set[rows],
         evidence=evidence,
         score_training_mask=score_mask[rows],
@@ -123,11 +123,11 @@ def cross_fit_models(
 
 
 def _select_splits(
-    sources: Sources, kind: Kind, training_set: TrainingSet, rng: np.random.Generator
+    models: Models, kind: Kind, training_set: TrainingSet, rng: np.random.Generator
 ) -> tuple[Scheme, list[Split]]:
     """Choose the calibration scheme and its splits."""
     count, groups, times = len(training_set.batch), training_set.groups, training_set.times
-    trainable = [model for model in sources.values() if model.requires_fit(kind.form)]
+    trainable = [model for model in models.values() if model.requires_fit(kind.form)]
     if all(model.can_exclude_samples for model in trainable):
         if trainable and times is not None:
             holdout = select_holdout(groups, count // 2, rng, times)
@@ -135,7 +135,7 @@ def _select_splits(
         scheme: Scheme = "leave-one-out" if trainable else "held-out"
         return scheme, [Split(np.zeros(count, bool), np.ones(count, bool))]
     is_quick = all(model.quick for model in trainable)
-    max_count = min(model.get_max_holdout_count(kind.form) for model in sources.values())
+    max_count = min(model.get_max_holdout_count(kind.form) for model in models.values())
     if is_quick and times is not None:
         forward_count = min(int(FORWARD_FRACTION * count), max_count)
         return "forward", split_forward(groups, times, forward_count, FORWARD_FOLD_COUNT)

@@ -21,8 +21,8 @@ from oddbits.core.score import Evidence, Score, compute_bits, select_rows
 from oddbits.core.space import Array, Batch
 from oddbits.core.stored import Stored, learned
 from oddbits.numerics.resampling import blur_map
+from oddbits.pipeline.models import Models, compute_evidence
 from oddbits.pipeline.plan import get_code_length_keys
-from oddbits.pipeline.sources import Sources, compute_evidence
 
 MAX_SCORE = 1e30
 BITS_SIGMA = 1.5
@@ -36,7 +36,8 @@ class FittedDetector(Stored, tag="detector"):
     kind: Kind
     model: str
     method: str
-    sources: Sources
+    sources: Models
+    """The fitted models by key."""
     score: Score
     calibration: Calibration
     calibration_statistics: Evidence
@@ -169,11 +170,11 @@ class FittedDetector(Stored, tag="detector"):
         keys = self._required_keys if keys is None else keys
         return compute_evidence(self.sources, self.kind, batch, keys)
 
-    def compute_bits(self, evidence: Evidence, source: str) -> Array:
-        """Return code lengths in bits per dimension, or NaN if the model `source` has none."""
-        if not self.sources[source].has_code_length(self.kind.form):
+    def compute_bits(self, evidence: Evidence, model_key: str) -> Array:
+        """Return code lengths in bits per dimension, or NaN if that model has none."""
+        if not self.sources[model_key].has_code_length(self.kind.form):
             return np.full(len(evidence["dimensions"]), np.nan)
-        return compute_bits(evidence, source)
+        return compute_bits(evidence, model_key)
 
     @cached_property
     def _required_keys(self) -> list[str]:
@@ -204,9 +205,11 @@ class FittedDetector(Stored, tag="detector"):
         return [replace(preview, anomaly_map=aligned.values) for preview, aligned in pairs]
 
     def _compute_terms(self, batch: Batch) -> Array | None:
-        for source in (self.model, self.kind.model):
-            if source in self.sources and "terms" in self.sources[source].gives(self.kind.form):
-                return self.compute_evidence(batch, [f"{source}.terms"])[f"{source}.terms"]
+        for model_key in (self.model, self.kind.model):
+            if model_key in self.sources and "terms" in self.sources[model_key].gives(
+                self.kind.form
+            ):
+                return self.compute_evidence(batch, [f"{model_key}.terms"])[f"{model_key}.terms"]
         return None
 
 

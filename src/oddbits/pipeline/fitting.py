@@ -14,10 +14,10 @@ from oddbits.pipeline.calibrating import fit_calibrated
 from oddbits.pipeline.cross_fit import CrossFitResult, cross_fit_models
 from oddbits.pipeline.dependence import find_trends, resolve_dependence
 from oddbits.pipeline.fitted import FittedDetector
+from oddbits.pipeline.models import Trainer
 from oddbits.pipeline.parameters import collect_parameters
 from oddbits.pipeline.plan import DetectorConfig, FitPlan, get_code_length_keys, select_variant
 from oddbits.pipeline.samples import Subsample
-from oddbits.pipeline.sources import Trainer
 
 MIN_SAMPLE_COUNT = 8
 MAX_GENERAL_COUNT = 20_000
@@ -37,16 +37,16 @@ def prepare_fit(
     kind_type = select_variant(resolve_kind(data, config.kind, options), data, options, [config])
     parameters = collect_parameters(replace(config, kind=kind_type.name), options)
     plan = FitPlan.build(kind_type, config)
-    max_image_size = plan.sources[plan.model].max_image_size
+    max_image_size = plan.models[plan.model].max_image_size
     options = replace(options, max_image_size=max_image_size)
     kind, training_set = fit_kind(kind_type, data, options)
-    keys = [*plan.score.needs, *get_code_length_keys(kind, plan.sources[plan.model])]
+    keys = [*plan.score.needs, *get_code_length_keys(kind, plan.models[plan.model])]
     training_set, trending_columns = find_trends(kind, training_set)
     training = replace(config.training, trending_columns=trending_columns)
     trainer = Trainer(kind, training, read_general_set([plan], kind, config, options))
 
     def cross_fit(subset: TrainingSet) -> CrossFitResult:
-        return cross_fit_models(plan.sources, keys, trainer, subset, plan.score.corrupted_needs)
+        return cross_fit_models(plan.models, keys, trainer, subset, plan.score.corrupted_needs)
 
     def fit_rows(rows: Array | slice) -> FittedDetector:
         deduplicate = not (options.group or kind.is_stateful)

@@ -12,7 +12,7 @@ from oddbits.core.model import MODELS, NORMALISED, Likelihood, Model, Training
 from oddbits.core.options import ReadOptions
 from oddbits.core.score import METHODS, Choice, Method, Score
 from oddbits.models.external import as_model
-from oddbits.pipeline.sources import Sources
+from oddbits.pipeline.models import Models
 from oddbits.scores.likelihood import Ratio
 
 
@@ -41,7 +41,7 @@ class FitPlan:
 
     model: str
     method: str
-    sources: Sources
+    models: Models
     score: Score
     uses_general_set: bool
 
@@ -64,17 +64,19 @@ class FitPlan:
             message = _describe_incompatibility(kind, model, config.method, error)
             raise IncompatibleMethodError(message) from None
         keys = {*score.needs, *get_code_length_keys(kind, model), *kind.explanation_statistics}
-        models = {key: _create_model(key, model) for key in group_by_model(sorted(keys))}
+        created = {key: _create_model(key, model) for key in group_by_model(sorted(keys))}
         uses_general_set = any(
-            key.role == "general" and models[key].requires_fit(kind.form) for key in models
+            key.role == "general" and created[key].requires_fit(kind.form) for key in created
         )
         if uses_general_set and config.general is None:
             raise IncompatibleMethodError(
                 f"the {config.method} method needs a general dataset of {kind.name} data: "
                 "give --general DATA, or general= in Python"
             )
-        sources = apply_qualified_options({str(key): models[key] for key in models}, config.options)
-        return cls(model.name, config.method, sources, score, uses_general_set)
+        models = apply_qualified_options(
+            {str(key): created[key] for key in created}, config.options
+        )
+        return cls(model.name, config.method, models, score, uses_general_set)
 
 
 def select_variant(
@@ -123,22 +125,22 @@ def get_method_options(method: Method) -> dict[str, Any]:
     return {parameter.name: parameter.default for parameter in parameters}
 
 
-def apply_qualified_options(sources: Sources, options: Mapping[str, Any]) -> Sources:
-    """Apply each `MODEL.NAME` option to the sources of that model whose key does not set `NAME`."""
-    sources = dict(sources)
+def apply_qualified_options(models: Models, options: Mapping[str, Any]) -> Models:
+    """Apply each `MODEL.NAME` option to each copy of that model whose key does not set `NAME`."""
+    models = dict(models)
     for option, value in options.items():
         model_name, separator, name = option.partition(".")
         targets = [
-            source
-            for source, model in sources.items()
+            model_key
+            for model_key, model in models.items()
             if model.name == model_name
             and name in model.get_options()
-            and ModelKey.parse(source).role != name
+            and ModelKey.parse(model_key).role != name
         ]
         if separator and not targets:
             raise OddbitsError(f"no model of this detector has the option {option!r}")
-        sources |= {source: replace(sources[source], **{name: value}) for source in targets}
-    return sources
+        models |= {model_key: replace(models[model_key], **{name: value}) for model_key in targets}
+    return models
 
 
 def _is_compatible(kind: type[Kind], model: Model, method: Method) -> bool:
@@ -171,7 +173,7 @@ def _build_score(
     score = method(choice, **options)
     requested = group_by_model(score.needs)
     for key, names in requested.items():
-        _validate_source(kind, model, key, names)
+        _validate_statistics(kind, model, key, names)
     if all(key.name != model.name for key in requested):
         raise OddbitsError("the score would read no statistic of that model")
     if isinstance(score, Ratio) and len({key.name for key in requested}) > 1:
@@ -193,7 +195,7 @@ def _validate_ratio_term(model: Model, kind: type[Kind]) -> None:
         )
 
 
-def _validate_source(
+def _validate_statistics(
     kind: type[Kind], main_model: Model, key: ModelKey, statistics: Collection[str]
 ) -> None:
     model, name = _create_model(key, main_model), key.name

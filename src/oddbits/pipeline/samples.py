@@ -13,7 +13,7 @@ from oddbits.core.score import Evidence, compute_bits
 from oddbits.core.space import Array, Batch
 from oddbits.numerics.sampling import sample_reservoir
 from oddbits.pipeline.fitted import FittedDetector, clip_scores
-from oddbits.pipeline.sources import map_chunks
+from oddbits.pipeline.models import map_chunks
 
 
 @dataclass(frozen=True)

@@ -31,9 +31,9 @@ from oddbits.kinds import resolve_kind
 from oddbits.pipeline.cross_fit import cross_fit_models
 from oddbits.pipeline.fitted import clip_scores
 from oddbits.pipeline.fitting import fit_kind, read_general_set
+from oddbits.pipeline.models import Models, Trainer, compute_evidence, map_chunks
 from oddbits.pipeline.plan import DetectorConfig, FitPlan, apply_qualified_options, select_variant
 from oddbits.pipeline.samples import Subsample
-from oddbits.pipeline.sources import Sources, Trainer, compute_evidence, map_chunks
 from oddbits.scores.likelihood import Ratio
 
 __all__ = ["MAX_TEST_COUNT", "Comparison", "MethodSpec", "compare_methods"]
@@ -74,7 +74,7 @@ def compare_methods(
         models = list(dict.fromkeys([kind_type.model, base_type.model]))
     candidates, notes = build_candidates(kind_type, config, models, methods)
     plans = [candidate.plan for candidate in candidates]
-    max_size = min(plan.sources[plan.model].max_image_size for plan in plans)
+    max_size = min(plan.models[plan.model].max_image_size for plan in plans)
     fit_options = replace(options, max_image_size=max_size)
     kind, training_set = fit_kind(kind_type, training_data, fit_options)
     max_test_count = kind.limit_sample_count(max_test_count)
@@ -83,14 +83,14 @@ def compare_methods(
         for index, data in enumerate(test_sets)
     ]
 
-    sources = apply_qualified_options(_merge_sources(plans, kind), config.options)
+    planned = apply_qualified_options(_merge_models(plans, kind), config.options)
     trainer = Trainer(kind, config.training, read_general_set(plans, kind, config, options))
     keys = [key for plan in plans if plan.score.requires_fit for key in plan.score.needs]
     corrupted_keys = [key for plan in plans for key in plan.score.corrupted_needs]
-    cross_fit = cross_fit_models(sources, keys, trainer, training_set, corrupted_keys)
+    cross_fit = cross_fit_models(planned, keys, trainer, training_set, corrupted_keys)
     candidates = [_fit_score(candidate, trainer, cross_fit.examples) for candidate in candidates]
 
-    results = Benchmark(kind, cross_fit.sources, candidates).evaluate_candidates(batches)
+    results = Benchmark(kind, cross_fit.models, candidates).evaluate_candidates(batches)
     inliers, *outliers = (test_set for test_set, _ in batches)
     return Comparison(
         kind=kind.name,
@@ -108,7 +108,7 @@ class Benchmark:
     """Runs each fitted model once on each test set, however many candidates use it."""
 
     kind: Kind
-    sources: Sources
+    models: Models
     candidates: Sequence[Candidate]
 
     def evaluate_candidates(
@@ -143,7 +143,7 @@ class Benchmark:
     def _score_chunk(self, batch: Batch) -> Evidence:
         """Return scores by candidate name, and bits by model name and by `log_prob` key."""
         plans = [candidate.plan for candidate in self.candidates]
-        evidence = compute_evidence(self.sources, self.kind, batch, _list_keys(plans, self.kind))
+        evidence = compute_evidence(self.models, self.kind, batch, _list_keys(plans, self.kind))
         scores = {candidate.name: candidate.plan.score(evidence) for candidate in self.candidates}
         models = _list_models_with_code_length(plans, self.kind)
         bits = {model: compute_bits(evidence, model) for model in models}
@@ -159,7 +159,7 @@ class Benchmark:
         count = 16
         while True:
             start_time = time.process_time()
-            score(compute_evidence(self.sources, self.kind, batch[:count], score.needs))
+            score(compute_evidence(self.models, self.kind, batch[:count], score.needs))
             seconds = time.process_time() - start_time
             if seconds >= MIN_TIMING_SECONDS or count >= len(batch):
                 return 1000 * seconds / min(count, len(batch))
@@ -182,7 +182,7 @@ def _read_test_set(
 
 
 def _list_models_with_code_length(plans: Sequence[FitPlan], kind: Kind) -> list[str]:
-    names = (plan.model for plan in plans if plan.sources[plan.model].has_code_length(kind.form))
+    names = (plan.model for plan in plans if plan.models[plan.model].has_code_length(kind.form))
     return list(dict.fromkeys(names))
 
 
@@ -191,11 +191,11 @@ def _list_keys(plans: Sequence[FitPlan], kind: Kind) -> list[str]:
     return [*keys, *(key for plan in plans for key in plan.score.needs)]
 
 
-def _merge_sources(plans: Sequence[FitPlan], kind: Kind) -> Sources:
+def _merge_models(plans: Sequence[FitPlan], kind: Kind) -> Models:
     """Return every required model. A selected model keeps its options in the other plans too."""
-    sources = {key: model for plan in plans for key, model in plan.sources.items()}
-    sources |= {plan.model: plan.sources[plan.model] for plan in plans}
-    return {str(key): sources[str(key)] for key in group_by_model(_list_keys(plans, kind))}
+    models = {key: model for plan in plans for key, model in plan.models.items()}
+    models |= {plan.model: plan.models[plan.model] for plan in plans}
+    return {str(key): models[str(key)] for key in group_by_model(_list_keys(plans, kind))}
 
 
 def _fit_score(candidate: Candidate, trainer: Trainer, examples: Examples) -> Candidate:

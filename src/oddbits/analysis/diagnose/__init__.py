@@ -121,10 +121,10 @@ def _decompose_code_length(
 ) -> EntropyDecomposition:
     """The code length under any model bounds the entropy, whatever it was fitted on."""
     log_probs = {
-        source: evidence[f"{source}.log_prob"]
-        for source in (fitted.model, fitted.kind.model, fitted.kind.reference)
-        if f"{source}.log_prob" in evidence
-        and fitted.sources[source].has_code_length(fitted.kind.form)
+        model_key: evidence[f"{model_key}.log_prob"]
+        for model_key in (fitted.model, fitted.kind.model, fitted.kind.reference)
+        if f"{model_key}.log_prob" in evidence
+        and fitted.sources[model_key].has_code_length(fitted.kind.form)
     }
     samples, per = SampleScores.from_evidence(fitted, evidence), get_bit_divisor(evidence)
     if _has_exact_code_length(fitted):

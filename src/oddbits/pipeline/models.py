@@ -18,7 +18,7 @@ from oddbits.core.space import Batch
 
 CHUNK_SIZE = 1_000
 
-type Sources = dict[str, Model]
+type Models = dict[str, Model]
 """Models by the string form of their `ModelKey`."""
 
 
@@ -30,32 +30,35 @@ class Trainer:
     training: Training
     general_batch: Batch | None = None
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    """The total CPU time spent on each source."""
-    _general_models: Sources = field(default_factory=dict)
+    """The total CPU time spent on each model."""
+    _general_models: Models = field(default_factory=dict)
 
-    def fit_models(self, sources: Sources, batch: Batch) -> Sources:
-        """Return fitted copies of `sources`, each trained as the role in its key specifies."""
+    def fit_models(self, models: Models, batch: Batch) -> Models:
+        """Return fitted copies of `models`, each trained as the role in its key specifies."""
         general_batch = batch if self.general_batch is None else self.general_batch
-        keys = {source: ModelKey.parse(source) for source in sources}
-        for source, key in keys.items():
-            if key.role == "general" and source not in self._general_models:
-                self._general_models[source] = self._fit_model(key, sources[source], general_batch)
+        keys = {model_key: ModelKey.parse(model_key) for model_key in models}
+        for model_key, key in keys.items():
+            if key.role == "general" and model_key not in self._general_models:
+                self._general_models[model_key] = self._fit_model(
+                    key, models[model_key], general_batch
+                )
         return {
-            source: self._general_models.get(source) or self._fit_model(key, sources[source], batch)
-            for source, key in keys.items()
+            model_key: self._general_models.get(model_key)
+            or self._fit_model(key, models[model_key], batch)
+            for model_key, key in keys.items()
         }
 
     def cross_fit_model(
-        self, source: str, model: Model, training_set: TrainingSet, splits: Sequence[Split]
+        self, model_key: str, model: Model, training_set: TrainingSet, splits: Sequence[Split]
     ) -> tuple[Model, Evidence]:
         """Call `Model.cross_fit`. Return the statistics of all splits, keyed as evidence."""
         start_time = time.process_time()
         batch = self.kind.prepare_batch(training_set.batch, model)
-        training = replace(self.training, task=f"training {source}")
+        training = replace(self.training, task=f"training {model_key}")
         fitted, parts = model.cross_fit(batch, training_set.groups, splits, training)
-        self.seconds[source] += time.process_time() - start_time
+        self.seconds[model_key] += time.process_time() - start_time
         statistics = concatenate_evidence(parts)
-        return fitted, {f"{source}.{name}": values for name, values in statistics.items()}
+        return fitted, {f"{model_key}.{name}": values for name, values in statistics.items()}
 
     def _fit_model(self, key: ModelKey, model: Model, batch: Batch) -> Model:
         training = replace(self.training, task=f"training {key}", decode=self.kind.decode)
@@ -79,11 +82,11 @@ class Trainer:
         return fitted
 
 
-def compute_evidence(sources: Sources, kind: Kind, batch: Batch, keys: Iterable[str]) -> Evidence:
+def compute_evidence(models: Models, kind: Kind, batch: Batch, keys: Iterable[str]) -> Evidence:
     """Compute the statistics named by `keys`, with one call to each model."""
     evidence = {"dimensions": kind.space.dimensions(batch)}
     for model_key, names in group_by_model(keys).items():
-        model = sources[str(model_key)]
+        model = models[str(model_key)]
         statistics = model.statistics(kind.prepare_batch(batch, model), names)
         evidence |= {str(StatisticKey(model_key, name)): statistics[name] for name in names}
     return evidence
