@@ -282,3 +282,27 @@ class TestModel:
         batch, space = to_object_array(samples), Space("session", levels=np.array([4]))
         model = MODELS[name]().fit(batch[1:9], space, Training())
         assert np.exp(model.statistics(batch, ["log_prob"])["log_prob"]).sum() == pytest.approx(1)
+
+
+def test_rotated_wrapped_files_across_new_year_give_the_same_sessions(tmp_path):
+    faults = dict.fromkeys(range(30, 170, 20), "no commit")
+    start = datetime(2026, 12, 31, 23, 57)
+    lines = [
+        json.dumps({"log": f"{start + timedelta(seconds=int(t)):%b %e %H:%M:%S} INFO {id_} {x}\n"})
+        for t, id_, x in simulate_records(200, 2, faults)
+    ]
+    for name, part in zip(["a.log.2", "a.log.1", "a.log"], np.array_split(lines, 3), strict=True):
+        write_lines(tmp_path / name, part)
+    result, expected = map(get_detector().assess, (tmp_path, simulate_log(200, 2, faults)))
+    assert result.flagged.sum() == len(faults)
+    columns = ["id", "status", "score", "reason"]
+    assert result.to_pandas()[columns].equals(expected.to_pandas()[columns])
+
+
+def test_the_model_holds_no_rare_word_but_recognizes_it(tmp_path):
+    lines = simulate_log(400, 1)
+    rare_line = " ".join([*lines[900].split()[:4], "password canary rejected"])
+    Detector(session=PATTERN).fit([*lines[:901], rare_line, *lines[901:]]).save(tmp_path / "model")
+    assert b"canary" not in (tmp_path / "model").read_bytes()
+    result = load(tmp_path / "model").assess([*lines[:901], rare_line, *lines[901:]], alpha=0.1)
+    assert 'extra event "INFO 0 password canary rejected": rare in training' in result.reason

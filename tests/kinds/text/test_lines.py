@@ -1,5 +1,6 @@
 import gzip
 import io
+import json
 import os
 import sys
 from unicodedata import normalize
@@ -267,3 +268,31 @@ def test_the_model_file_is_small_and_holds_no_line(text_detector, tmp_path):
     text_detector.save(path := tmp_path / "model")
     assert path.stat().st_size < 100_000
     assert b"reminder" not in path.read_bytes()
+
+
+def test_an_empty_line_is_flagged_unless_it_is_frequent_in_training():
+    rng = np.random.default_rng(0)
+    words = ["".join(rng.choice([*"abcdefghij"], rng.integers(1, 4))) for _ in range(50)]
+    lines = [" ".join(rng.choice(words, rng.integers(1, 12))) for _ in range(600)]
+    result = Detector().fit(lines[:400]).assess(["", " ", *lines[400:]])
+    assert result.flagged[:2].all() and result.flagged[2:].mean() < 0.04
+    assert result.findings[0][0].change == "missing"
+    assert not Detector().fit(lines[:400] + [""] * 20).assess([""]).flagged[0]
+
+
+def test_chat_transcripts_are_scored_by_their_messages(text_detector, tmp_path):
+    def write_transcripts(lines):
+        halves = (line.split(" ", 1) for line in lines)
+        transcripts = (
+            [{"role": "user", "content": start}, {"role": "assistant", "content": [{"text": end}]}]
+            for start, end in halves
+        )
+        records = (json.dumps({"id": i, "messages": x}) for i, x in enumerate(transcripts))
+        (tmp_path / "chat.jsonl").write_text("\n".join(records))
+        return tmp_path / "chat.jsonl"
+
+    detector = Detector().fit(write_transcripts(samples.generate_text(400)))
+    lines = [*samples.generate_text(20, seed=1), "wie spät ist es"]
+    result = detector.assess(write_transcripts(lines))
+    np.testing.assert_allclose(result.score, text_detector.assess(lines).score)
+    assert result.flagged[-1]

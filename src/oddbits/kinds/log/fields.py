@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from types import NoneType
 from typing import Any, NamedTuple
 
 import msgspec
@@ -110,6 +111,26 @@ def flatten_fields(fields: Fields, prefix: str = "", depth: int = 0) -> dict[str
     return flat
 
 
+def extract_columns(
+    records: Sequence[Fields], prefix: str = "", depth: int = 0
+) -> dict[str, Sequence[str]] | None:
+    """Flatten records with equal keys like `flatten_fields`. Return None for irregular values."""
+    columns: dict[str, Sequence[str]] = {}
+    values = zip(*map(dict.values, records), strict=True)
+    for key, column in sorted(zip(records[0], values, strict=True)):
+        types = set(map(type, column))
+        if types <= {str, int} or types == {bool}:
+            texts = column if types == {str} else list(map(str, column))
+            columns[prefix + key] = list(map(str.lower, texts)) if bool in types else texts
+        elif types == {dict} and depth < 8 and len(set(map(tuple, column))) == 1:
+            if (nested := extract_columns(column, f"{prefix}{key}.", depth + 1)) is None:
+                return None
+            columns |= nested
+        elif types != {NoneType}:
+            return None
+    return columns
+
+
 @lru_cache(1 << 10)
 def find_layout(
     keys: tuple[str, ...], ignored_fields: tuple[str, ...] = (), session_field: str | None = None
@@ -148,19 +169,24 @@ def find_layout(
     return Layout(time, level, logger, message, session, scored, scored != others, is_wrapper)
 
 
-def find_log_records(value: Any, depth: int = 0) -> list[Fields]:
+def split_batch(record: Fields) -> list[Fields]:
+    """Return the log records in the lists of `record`, as an OTLP export has, or else `record`."""
+    return (list in map(type, record.values()) and _find_log_records(record)) or [record]
+
+
+def _find_log_records(value: Any, depth: int = 0) -> list[Fields]:
     """Return `value` if a logger wrote it, or else the records in its lists, which are a batch."""
     if type(value) is dict and _is_log_record(flatten_fields(value)):
         return [value]
     if type(value) not in (dict, list) or depth > 8:
         return []
     children = value if type(value) is list else [x for x in value.values() if type(x) is list]
-    return [record for child in children for record in find_log_records(child, depth + 1)]
+    return [record for child in children for record in _find_log_records(child, depth + 1)]
 
 
 def is_structured_log(lines: Sequence[str]) -> bool:
     """Return whether most `lines` are structured records of a logger, and not table rows."""
-    return 2 * sum(bool(find_log_records(parse_fields(line))) for line in lines) > len(lines)
+    return 2 * sum(bool(_find_log_records(parse_fields(line))) for line in lines) > len(lines)
 
 
 def _is_log_record(fields: dict[str, str]) -> bool:

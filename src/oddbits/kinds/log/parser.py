@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +17,11 @@ from oddbits.core.space import Array
 from oddbits.io.text import INVISIBLE_PATTERN
 from oddbits.kinds.log.fields import (
     Layout,
+    extract_columns,
     find_layout,
-    find_log_records,
     flatten_fields,
     parse_fields,
+    split_batch,
 )
 from oddbits.kinds.log.levels import LEVEL_CODES, LEVEL_REGEX
 from oddbits.numerics.ragged import to_object_array
@@ -158,24 +159,17 @@ class LineParser:
         self, records: Array, rows: Array, originals: Array, depth: int
     ) -> Iterator[ParsedLines]:
         """Convert decoded records, which come from `originals[rows]`."""
-        for keys, indices in _group_by_keys(records):
-            columns = list(zip(*map(dict.values, records[indices].tolist()), strict=True))
-            types = [set(map(type, column)) for column in columns]
-            if all(column_types <= {str, int} for column_types in types):
-                texts = [
-                    list(map(str, column)) if int in column_types else column
-                    for column, column_types in zip(columns, types, strict=True)
-                ]
-                parsed = self._format_columns(keys, texts, originals[rows[indices]], depth)
-                yield parsed.map_rows(rows[indices])
-                continue
+        for indices in _group_by_keys(records):
             group, group_rows = records[indices].tolist(), rows[indices]
-            if any(list in column_types for column_types in types):
-                batches = [find_log_records(record) or [record] for record in group]
-                group = [record for batch in batches for record in batch]
-                group_rows = group_rows.repeat(list(map(len, batches)))
-            flat = to_object_array(map(flatten_fields, group))
-            yield from self._parse_records(flat, group_rows, originals, depth)
+            if (columns := extract_columns(group)) is not None:
+                keys, texts = tuple(columns), list(columns.values())
+                parsed = self._format_columns(keys, texts, originals[group_rows], depth)
+                yield parsed.map_rows(group_rows)
+                continue
+            batches = list(map(split_batch, group))
+            flat = to_object_array(map(flatten_fields, chain.from_iterable(batches)))
+            flat_rows = group_rows.repeat(list(map(len, batches)))
+            yield from self._parse_records(flat, flat_rows, originals, depth)
 
     def _format_columns(
         self, keys: tuple[str, ...], columns: Sequence[Sequence[str]], originals: Array, depth: int
@@ -210,11 +204,11 @@ class LineParser:
         )
 
 
-def _group_by_keys(records: Array) -> Iterable[tuple[tuple[str, ...], list[int]]]:
+def _group_by_keys(records: Array) -> Iterable[list[int]]:
     groups = defaultdict(list)
     for index, keys in enumerate(map(tuple, records.tolist())):
         groups[keys].append(index)
-    return groups.items()
+    return groups.values()
 
 
 def _join_fields(layout: Layout, columns: Sequence[Any]) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -28,6 +29,7 @@ from oddbits.io.sequences.sources import (
     reject_long_texts,
 )
 from oddbits.io.sequences.streams import read_blocks, split_lines
+from oddbits.io.timestamps import find_timestamps
 from oddbits.kinds.log.fragments import join_fragments
 from oddbits.kinds.log.parser import TRACE_PATTERN, LineParser, ParsedLines
 from oddbits.kinds.log.times import parse_record_times
@@ -183,12 +185,17 @@ class RecordReader:
         if options.column or not (source := find_main_source(data)):
             return "trace"
         head = next(read_blocks(source.path, options.encoding), "").rpartition("\n")[0]
-        trace_count, any_count = (
-            sum(len(chunk.ids) for chunk in reader.parse_blocks([head]))
+        traces, records = (
+            [text for chunk in reader.parse_blocks([head]) for text in chunk.originals]
             for reader in (RecordReader(self.parser), RecordReader(self.parser, "any"))
         )
-        # If headers are rare, most records have one that is not recognized.
-        return "any" if trace_count - 2 > any_count > trace_count / 4 else "trace"
+        # If headers are rare, most records may have one that is not recognized. That is unlikely
+        # if they all start alike and have a time.
+        starts = Counter(re.sub(r"\d", "0", text[:4]) for text in records)
+        is_regular = 5 * max(starts.values(), default=0) > 4 * len(records)
+        is_regular = is_regular and all(find_timestamps(records[-2:]))
+        max_ratio = 20 if is_regular else 4
+        return "any" if len(records) < len(traces) < max_ratio * len(records) else "trace"
 
     def _parse_strings(self, chunk: TextChunk) -> RecordChunk:
         """Convert each string as one record, even if it has several lines or holds a batch."""

@@ -1,16 +1,18 @@
 """Lines of text, in any script."""
 
 import io
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import repeat
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from oddbits.core.options import ReadOptions
 from oddbits.core.space import Array, Batch
-from oddbits.io.sequences.sources import read_head
+from oddbits.io.sequences.sources import TextChunk, read_head, read_text_chunks
 from oddbits.kinds.sequence.lines import UNDECODED_PATTERN, LineKind
+from oddbits.kinds.text.chat import extract_transcript, is_chat
 from oddbits.numerics.ragged import get_lengths, to_object_array
 
 FINAL_PUNCTUATION = " .?!,;:…。．？！؟।"
@@ -26,10 +28,25 @@ class Text(LineKind, tag="kind.text"):
     fits_in_one_pass = True
     span_penalty = 1.5
 
+    is_chat: bool = False
+    """Whether a JSON line with a `messages` list stands for the text of its messages."""
+
     @classmethod
     def match_input(cls, data: Any) -> int:
         _, lines = read_head(data)
+        if is_chat(lines):
+            return 4  # Any file in JSON Lines is a certain match for a table.
         return int(bool(lines) and not any(map(UNDECODED_PATTERN.search, lines)))
+
+    @classmethod
+    def create_reader(cls, data: Any, options: ReadOptions) -> Self:
+        return replace(super().create_reader(data, options), is_chat=is_chat(read_head(data)[1]))
+
+    def read_texts(self, data: Any, options: ReadOptions, is_training: bool) -> Iterator[TextChunk]:
+        for chunk in read_text_chunks(data, options, parses_json=self.is_chat):
+            if self.is_chat:
+                chunk = replace(chunk, texts=list(map(extract_transcript, chunk.texts)))
+            yield chunk
 
     def encode_lines(self, lines: Sequence[str]) -> Batch:
         starts, ends = _find_contents(lines)

@@ -11,6 +11,7 @@ MIGRATIONS = [
     Migration(
         "kind.text",
         "kind.text",
+        added={"is_chat": False},
         convert=_convert_text,
         select_tag=lambda state: "legacy.text.verbatim" if state["mask_version"] == 1 else None,
     ),
