@@ -172,9 +172,10 @@ def test_usual_turnover_of_categories_passes():
     assert not detector.drift(add_version(40)).shifted
 
 
-def test_nulls_are_detected_despite_a_past_outage():
+def test_nulls_are_detected_despite_past_outages():
     rows = create_days(0, PAST_COUNT)
-    rows.loc[rows.index[rows.date == "2024-01-09"][::2], ["amount", "weight"]] = None
+    is_outage = rows.date.isin(["2024-01-09", "2024-01-19"])
+    rows.loc[rows.index[is_outage][::2], ["amount", "weight"]] = None
     drift = Detector(sample=1_200).fit(rows).drift(FAULTS["nulls"][0](create_day(35)))
     assert "weight alone is missing in 30%" in str(drift)
 

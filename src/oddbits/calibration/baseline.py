@@ -109,6 +109,32 @@ class DriftBaseline(Stored, tag="drift-baseline"):
         )
         return np.where(self.change == Change.LESS_FREQUENT, len(values[0]) - counts, counts)
 
+    def compute_limits(self, distance: float) -> Array:
+        """Return 2×J lower and upper limits, `distance` interdecile ranges beyond the deciles.
+
+        A statistic that has no quantiles has infinite limits.
+
+        >>> values = np.r_[:99, 1e9]
+        >>> DriftBaseline.fit([DriftStatistic(values, values, 1)], np.ones(100)).compute_limits(1)
+        array([[-69.],
+               [168.]])
+        """
+        indices, is_null = self.statistic_index, np.isnan(self.start)
+        present_counts = np.bincount(
+            indices, self.counts * (is_null & (self.change == Change.LESS_FREQUENT))
+        )
+        is_tail = self.counts <= DECILES[0] * present_counts[indices]
+        low, high = np.outer([-np.inf, np.inf], np.ones(len(present_counts)))
+        np.maximum.at(
+            low, indices, np.where(is_tail & (self.change == Change.LOWER), self.stop, -np.inf)
+        )
+        np.minimum.at(
+            high, indices, np.where(is_tail & (self.change == Change.HIGHER), self.start, np.inf)
+        )
+        with np.errstate(over="ignore", invalid="ignore"):
+            margins = distance * (high - low)
+            return np.array([low - margins, high + margins])
+
 
 def _build_regions(statistic: DriftStatistic) -> Iterator[Region]:
     values, categories = statistic.high, range(statistic.category_count)

@@ -15,6 +15,10 @@ TAIL_RATE = 2.0
 """The decay rate of the assumed tail beyond the range, in units of 1 / scale."""
 GROSS_Z_SCORE = 5.0
 """From this distance beyond the range, a few anomalous past batches do not mask a new one."""
+LONE_Z_SCORE = 10.0
+"""A past maximum this far beyond all other past values is a fault, and not part of the range."""
+MIN_TRIMMED_COUNT = 14
+"""With fewer past batches, a lone maximum may be a weekly event."""
 SAMPLING_Z_SCORE = 2.0
 """The number of standard errors by which the range widens for a batch that is unusually small."""
 MAX_HORIZON_RATIO = 4
@@ -67,7 +71,9 @@ class RangeTest:
         drifts = np.outer(horizons, self._slopes.clip(min=0))
         if (lags := (times.min() - new.times).clip(0, MAX_HORIZON_RATIO * np.ptp(times))).any():
             drifts += np.outer(lags, (-self._slopes).clip(min=0))
-        return self._test_values(self._sorted_values, new.values - drifts, new.variances)
+        sorted_values = np.sort(self._usual_values, axis=0)
+        z_scores = self._compute_z_scores(sorted_values, new.values - drifts, new.variances)
+        return self._compute_tail(z_scores, len(times))
 
     def calibrate(self, tail_p_values: Array) -> Array:
         """Raise B×J tail p-values to their conformal p-values, if a past batch is as extreme."""
@@ -80,14 +86,25 @@ class RangeTest:
         )
 
     @cached_property
-    def _sorted_values(self) -> Array:
-        return np.sort(self.past.values, axis=0)
+    def is_lone_maximum(self) -> Array:
+        """The B×J mask of the past values that the range excludes."""
+        rows, z_scores = self._test_maxima(self.past.values)
+        is_lone = (z_scores >= LONE_Z_SCORE) & (len(self.past.times) >= MIN_TRIMMED_COUNT)
+        return (np.arange(len(self.past.times))[:, None] == rows) & is_lone
+
+    @cached_property
+    def _usual_values(self) -> Array:
+        return np.where(self.is_lone_maximum, np.median(self.past.values, 0), self.past.values)
 
     @cached_property
     def _slopes(self) -> Array:
         """The least-squares trend of each statistic, or 0 if it is within three standard errors."""
         times = self.past.times - self.past.times.mean()
-        values = self.past.values - self.past.values.mean(0)
+        values = self.past.values
+        if len(times) >= MIN_TRIMMED_COUNT:
+            low, high = np.sort(values, axis=0)[[1, -2]]  # One fault must not hide the trend.
+            values = values.clip(low - (high - low) / 4, high + (high - low) / 4)
+        values = values - values.mean(0)
         slopes = times @ values / (times @ times)
         variances = ((values - np.outer(times, slopes)) ** 2).sum(0) / (len(times) - 2)
         return np.where(slopes**2 > 9 * variances / (times @ times), slopes, 0)
@@ -95,16 +112,18 @@ class RangeTest:
     @cached_property
     def _leave_one_out_p_values(self) -> Array:
         """Only the batch with a statistic's maximum can lie outside the range of the others."""
-        values, variances, times = self.past
-        rows, columns = values.argmax(0), np.arange(values.shape[1])
-        p_values = self._test_values(
-            self._sorted_values[:-1], self._sorted_values[-1], variances[rows, columns]
-        )
-        minima = np.ones(len(times))
-        np.minimum.at(minima, rows, p_values)
+        minima = np.ones(len(self.past.times))
+        for rows, z_scores in map(self._test_maxima, (self.past.values, self._usual_values)):
+            np.minimum.at(minima, rows, self._compute_tail(z_scores, len(minima) - 1))
         return np.sort(minima)
 
-    def _test_values(self, sorted_values: Array, values: Array, variances: Array) -> Array:
+    def _test_maxima(self, values: Array) -> tuple[Array, Array]:
+        """Return the row of each column's maximum, and its distance beyond the other rows."""
+        rows, sorted_values = values.argmax(0), np.sort(values, axis=0)
+        variances = self.past.variances[rows, np.arange(len(rows))]
+        return rows, self._compute_z_scores(sorted_values[:-1], sorted_values[-1], variances)
+
+    def _compute_z_scores(self, sorted_values: Array, values: Array, variances: Array) -> Array:
         count = len(sorted_values)
         tail_count = max(2, count // 10)
         mean_excess = sorted_values[-tail_count:].mean(0) - sorted_values[-tail_count - 1]
@@ -116,10 +135,9 @@ class RangeTest:
         extra_variances = (variances - usual_variances).clip(min=0)
         scales = np.maximum(spread**2, usual_variances) + extra_variances + self.min_scales**2
         distances = values - sorted_values[-1] - SAMPLING_Z_SCORE * np.sqrt(extra_variances)
-        z_scores = np.nan_to_num(distances / np.sqrt(scales)).clip(min=0)
-        return np.where(z_scores > 0, self._compute_tail(z_scores, count), 1)
+        return np.nan_to_num(distances / np.sqrt(scales)).clip(min=0)
 
     def _compute_tail(self, z_scores: Array, count: int) -> Array:
         shape = count - 2.0
         tails = (1 + TAIL_RATE * z_scores / shape) ** -shape
-        return (tails / (count + 1) / self.weights).clip(max=1)
+        return np.where(z_scores > 0, tails / (count + 1) / self.weights, 1).clip(max=1)

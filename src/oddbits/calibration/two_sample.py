@@ -23,7 +23,7 @@ class TwoSampleTest:
     Each region has Fisher's exact test, which allows for sampling error in both sets, so it is
     valid at any batch size. Each direction of a statistic also has a rank-sum test over its
     deciles, for small shifts of the whole distribution. A weighted Bonferroni correction combines
-    the tests. The samples of the batch must be independent.
+    the tests. The samples of the batch must be independent, unless `dispersion` allows for it.
 
     >>> from oddbits.calibration.baseline import DriftStatistic
     >>> values = np.arange(99.0)
@@ -37,6 +37,8 @@ class TwoSampleTest:
     counts: Array
     """The number of batch samples in each region."""
     sample_count: int
+    dispersion: float = 1.0
+    """The factor by which dependence within batches raises the variance of both sets' counts."""
 
     @property
     def excess_fractions(self) -> Array:
@@ -92,12 +94,12 @@ class TwoSampleTest:
 
     def _test_regions(self, rows: Array | slice, removed_count: int) -> Array:
         """Return unadjusted p-values, as if `removed_count` batch samples left each region."""
-        design_effect = self.baseline.design_effect[rows]
+        design_effect = self.baseline.design_effect[rows] * self.dispersion
         return compute_fisher_p_value(
             self.baseline.counts[rows] / design_effect,
             self.baseline.sample_count / design_effect,
-            (self.counts[rows] - removed_count).clip(min=0),
-            self.sample_count - removed_count,
+            (self.counts[rows] - removed_count).clip(min=0) / self.dispersion,
+            (self.sample_count - removed_count) / self.dispersion,
         )
 
     def _test_rank_sum(self, change: Change) -> Array:
@@ -109,14 +111,14 @@ class TwoSampleTest:
         design_effect = np.ones(indices[-1] + 1)
         np.maximum.at(design_effect, indices[is_decile], baseline.design_effect[is_decile])
         bin_variance = np.arange(len(DECILES) + 1).var()
-        variance = bin_variance * (1 / self.sample_count + design_effect / total)
+        variance = self.dispersion * bin_variance * (1 / self.sample_count + design_effect / total)
         # On average, j / (n + 1) of new samples exceed the j-th largest of n values.
         excess = self.counts / self.sample_count - (counts + 1) / (total + 1)
         return ndtr(-np.bincount(indices, excess * is_decile) / np.sqrt(variance))
 
 
 def compute_fisher_p_value(
-    baseline_count: Array, baseline_total: Array, batch_count: Array, batch_total: int
+    baseline_count: Array, baseline_total: Array, batch_count: Array, batch_total: float
 ) -> Array:
     """Return a tight upper bound on Fisher's one-sided p-value for an excess in the batch.
 

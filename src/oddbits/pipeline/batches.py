@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddbits.calibration.history import BatchHistory
+from oddbits.calibration.history import MIN_ROW_COUNT, BatchHistory
 from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import Chunk, Kind
 from oddbits.core.options import ReadOptions
@@ -22,13 +22,11 @@ from oddbits.core.space import Array
 from oddbits.io.files import is_path_input
 from oddbits.io.sources import resolve_sources
 from oddbits.numerics.hashing import hash_rows
-from oddbits.pipeline.baseline import count_feature_regions
+from oddbits.pipeline.baseline import STATISTIC_WEIGHTS, count_feature_regions
 from oddbits.pipeline.fitted import FittedDetector
 from oddbits.pipeline.stream import Executor, run_locally, score_stream
 
 MIN_BATCH_COUNT = 5
-MIN_ROW_COUNT = 5
-"""The aggregates of a smaller batch would reveal its rows."""
 MAX_STORED_BATCH_COUNT = 400
 MAX_BATCH_COUNT = 4_000
 MAX_VALUE_COUNT = 2**24
@@ -48,6 +46,7 @@ class BatchAggregate:
     region_counts: Array
     isolated_null_counts: Array
     moments: Array
+    """2×3×F: those of the values that are not stray, and of all values."""
     fingerprint: int
     sketch_hashes: Array
     """The smallest distinct row hashes. All copies of a row are in the sketch, or none is."""
@@ -118,7 +117,7 @@ class BatchCollector:
             np.array([batch.row_count for batch in batches]),
             np.array([batch.region_counts for batch in batches]),
             np.array([batch.isolated_null_counts for batch in batches]),
-            np.array([batch.moments for batch in batches]),
+            np.array([_select_moments(*batch.moments) for batch in batches]),
             np.column_stack([sketches[:, 0] - sketches[:, 1], sketches[:, 0]]),
             np.array([batch.fingerprint for batch in batches], np.uint64),
         )
@@ -159,7 +158,7 @@ def add_batch_history(fitted: FittedDetector, data: Any, options: ReadOptions) -
         if (batch_count := len(history)) >= MIN_BATCH_COUNT:
             counts = history.region_counts
             history.region_counts = counts.astype(np.min_scalar_type(counts.max()))
-            return replace(fitted, batch_history=history)
+            return replace(fitted, batch_history=history.anonymize())
     message = (
         f"needs at least {MIN_BATCH_COUNT} batches of {MIN_ROW_COUNT} or more samples, and the "
         f"data has {batch_count}"
@@ -196,22 +195,39 @@ def aggregate_chunk(
     is_calendar = np.array([feature.is_calendar for feature in kind.drift_features])
     hashes = _hash_samples(chunk.batch if chunk.batch.ndim == 1 else features[:, ~is_calendar])
     is_isolated_null = _find_isolated_nulls(kind, features)
+    is_finite = np.isfinite(features)
+    is_usual = is_finite & ~_find_stray_values(fitted, features)
     aggregates: dict[Label, BatchAggregate] = {}
     error_count = len(result) - len(readable)
     for label, rows in _group_rows(chunk, _get_max_batch_count(fitted) + 1):
         values = features[rows]
-        is_finite = np.isfinite(values)
-        finite_values = np.where(is_finite, values, 0).clip(-1e100, 1e100)
         aggregates[label] = BatchAggregate(
             len(rows) + error_count,
             count_feature_regions(fitted, values, readable[rows], error_count),
             is_isolated_null[rows].sum(0),
-            np.array([is_finite.sum(0), finite_values.sum(0), (finite_values**2).sum(0)]),
+            np.array([_sum_moments(values, mask[rows]) for mask in (is_usual, is_finite)]),
             int(hashes[rows].sum()),
             *_build_sketch(hashes[rows], np.ones(len(rows))),
         )
         error_count = 0
     return aggregates
+
+
+def _find_stray_values(fitted: FittedDetector, features: Array) -> Array:
+    """Return the N×F mask of the values that are so extreme that one could dominate a mean."""
+    distance = (fitted.batch_history or BatchHistory).stray_distance
+    low, high = fitted.drift_baseline.compute_limits(distance)[:, len(STATISTIC_WEIGHTS) :]
+    return (features < low) | (features > high)
+
+
+def _sum_moments(values: Array, is_included: Array) -> Array:
+    values = np.where(is_included, values, 0).clip(-1e100, 1e100)
+    return np.array([is_included.sum(0), values.sum(0), (values**2).sum(0)])
+
+
+def _select_moments(usual_moments: Array, all_moments: Array) -> Array:
+    """Exclude a column's stray values, unless most of the batch has moved beyond the limits."""
+    return np.where(usual_moments[0] > all_moments[0] / 2, usual_moments, all_moments)
 
 
 def _group_rows(chunk: Chunk, max_count: int) -> list[tuple[Label, Array]]:

@@ -36,7 +36,7 @@ def _plot_history(checks: list[FailedCheck], past_days: Array) -> Plot:
         past_x, x = np.split(np.arange(len(past_days) + len(checks)) + 1, [len(past_days)])
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.plot(past_x, first.history, ".-", color=COLORS[0], ms=3, lw=0.7, label="past batches")
-    axes.axhspan(*first.usual_range, color=GRAY, alpha=0.25, linewidth=0, label="their range")
+    axes.axhspan(*first.usual_range, color=GRAY, alpha=0.25, linewidth=0, label="usual range")
     values = [check.value for check in checks]
     axes.plot(x, values, "o", color=COLORS[2], markersize=5, label="failed")
     if first.unit == "fraction":

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from oddbits.analysis.drift.checks import BatchComparison, FailedCheck, compare_batches
+from oddbits.analysis.drift.checks import BatchComparison, compare_batches
+from oddbits.analysis.drift.failure import FailedCheck
 from oddbits.analysis.drift.regions import describe_region
 from oddbits.analysis.drift.result import Compression, Drift, FeatureDrift
 from oddbits.analysis.summary import ScoreSummary
@@ -107,10 +108,12 @@ class _Totals:
             raise OddbitsError(f"none of the {self.summary.items:,} samples could be read: {error}")
 
 
-def _test_samples(totals: _Totals, counts: Array, level: float, correction: int = 1) -> Drift:
+def _test_samples(
+    totals: _Totals, counts: Array, level: float, correction: int = 1, dispersion: float = 1.0
+) -> Drift:
     """Run the two-sample test, and multiply its p-values by `correction`."""
     fitted = totals.summary.fitted
-    test = TwoSampleTest(fitted.drift_baseline, counts, totals.summary.items)
+    test = TwoSampleTest(fitted.drift_baseline, counts, totals.summary.items, dispersion)
     test = test.discount_phases(len(STATISTIC_WEIGHTS))
     p_values = (correction * test.compute_p_values()).clip(max=1)
     p_value = float(p_values.min())
@@ -140,8 +143,9 @@ def _combine_tests(
     totals: _Totals, counts: Array, comparison: BatchComparison, level: float
 ) -> Drift:
     """Add the failed checks to the two-sample test, which counts only for independent rows."""
-    drift, checks = _test_samples(totals, counts, level, correction=2), comparison.failed_checks
-    if not comparison.has_independent_rows:
+    drift = _test_samples(totals, counts, level, 2, comparison.dispersion or 1.0)
+    checks = comparison.failed_checks
+    if comparison.dispersion is None:
         drift = replace(drift, p_value=1.0, columns=[], statistics=[])
         score_checks = [check for check in checks if check.check == "score"]
         # Outliers are counted beyond the highest fraction in a past batch.

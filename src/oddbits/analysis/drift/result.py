@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from oddbits.analysis.drift.checks import FailedCheck
+from oddbits.analysis.drift.failure import FailedCheck
 from oddbits.analysis.formatting import (
     Summary,
     format_percent,
@@ -71,10 +71,12 @@ class Drift(Summary):
     @property
     def failed_statistics(self) -> list[list[FailedCheck]]:
         """The failed checks that have past values, grouped by statistic."""
-        groups: dict[tuple[str, str], list[FailedCheck]] = {}
+        groups: dict[tuple[str, str, str], list[FailedCheck]] = {}
         for check in self.checks:
             if len(check.history):
-                groups.setdefault((check.name, check.values), []).append(check)
+                groups.setdefault((check.name, check.values, check.compared_batches), []).append(
+                    check
+                )
         return list(groups.values())
 
     @property

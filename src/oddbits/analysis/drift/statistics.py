@@ -9,6 +9,7 @@ import numpy as np
 from oddbits.analysis.drift.regions import describe_region
 from oddbits.calibration.baseline import Change
 from oddbits.calibration.history import BatchHistory
+from oddbits.calibration.range_test import MIN_TRIMMED_COUNT
 from oddbits.core.kind import DriftFeature
 from oddbits.core.space import Array
 from oddbits.pipeline.baseline import STATISTIC_WEIGHTS
@@ -105,11 +106,11 @@ class StatisticBuilder:
         self, index: int, feature: DriftFeature, regions: Array
     ) -> Iterator[BatchStatistic]:
         baseline, counts, name = self.baseline, self.region_counts, feature.name
+        totals = counts[:, regions[-2:]].sum(1)  # The missing values, and all others.
         regions = regions[baseline.change[regions] != Change.LESS_FREQUENT]
         # The last two regions hold the values that are out of vocabulary, and the missing ones.
         regions, invalid_counts, null_counts = regions[:-2], *counts[:, regions[-2:]].T
-        valid_counts = self.moments[:, 0, index]
-        totals = valid_counts + invalid_counts + null_counts
+        valid_counts = totals - invalid_counts - null_counts
         for text, null_count in (
             ("is missing", null_counts),
             ("alone is missing", self.isolated_null_counts[:, index]),
@@ -128,6 +129,10 @@ class StatisticBuilder:
             if statistic := self._build_mean_statistic(index, name):
                 self._has_stable_scores = False
                 yield statistic
+                fractions = 1 - _divide(statistic.sample_counts, valid_counts)
+                yield BatchStatistic(
+                    check, name, "is extreme", fractions, valid_counts, is_two_sided=False
+                )
                 return
             fractions = baseline.counts[regions] / baseline.sample_count
             is_beyond_range = baseline.counts[regions] == 0
@@ -161,12 +166,15 @@ class StatisticBuilder:
         """Return the mean if the batches differ so much that fractions would saturate."""
         counts, sums, squares = self.moments[:, :, index].T
         means = _divide(sums, counts)
-        is_used = (np.arange(len(counts)) < self.past_count) & (counts > 0)
-        if is_used.sum() < 2:
+        used = np.flatnonzero(np.isfinite(means[: self.past_count]))
+        if len(used) < 2:
             return None
-        within = np.median((_divide(squares, counts) - means**2)[is_used].clip(min=0))
-        between = means[is_used].var() - within * np.mean(1 / counts[is_used])
-        if between <= max(MAX_INTRACLASS_CORRELATION * (between + within), 1e-20 * squares.max()):
+        if len(used) >= MIN_TRIMMED_COUNT:
+            used = np.delete(used, np.abs(means[used] - np.median(means[used])).argmax())
+        within = np.median((_divide(squares, counts) - means**2)[used].clip(min=0))
+        between = means[used].var() - within * np.mean(1 / counts[used])
+        rounding_error = 1e-20 * squares[used].max()
+        if between <= max(MAX_INTRACLASS_CORRELATION * (between + within), rounding_error):
             return None
         deviation = float(np.sqrt(max(within, 1e-4 * between)))
         return BatchStatistic("values", name, "mean", means, counts, "mean", True, deviation)
