@@ -1,5 +1,6 @@
 """The units that table cells and log lines write after numbers."""
 
+import re
 from functools import lru_cache
 
 
@@ -32,6 +33,19 @@ _DIMENSIONS = [
 """For each physical dimension, the factor of each unit. The last holds counts, such as 1.2K."""
 LOG_UNIT_FACTORS = {"": 1.0, "k": 1e3} | SECONDS | {unit.lower(): BYTES[unit] for unit in BYTES}
 """The factors that convert to seconds or bytes, by lowercase unit."""
+_OTHER_UNIT = re.compile(
+    r"""[(\[<].*[)\]>] | \W+ | \S{0,6} (?: [°%²³^] | (?<!\d)/ | -[123] ) \S{0,8} | \d+[a-z] | [CFKN]
+    | (?i: deg(?:rees?)? \W? [CFKNE]? | (?:milli|centi|kilo)? (?:volt|meter|metre|gram|watt|amp)s?
+        | percent | pp[mbt] | ps[iu] | rpm | [md]?bar | hpa | dbm? | mph | knots | lbs? | ft | lux
+        | usd | eur | gbp | utc | units? | [ymdhs]{2,4} (?: [-/.:\ T] [ymdhs]{2,4} )+
+        | string | float\d* | double | int\d* | integer | long | bool(?:ean)? )""",
+    re.VERBOSE,
+)
+
+
+def is_unit(text: str) -> bool:
+    """Return whether a cell below a column name looks like its unit, format or data type."""
+    return any(text in factors for factors in _DIMENSIONS[:-1]) or bool(_OTHER_UNIT.fullmatch(text))
 
 
 @lru_cache(1 << 10)

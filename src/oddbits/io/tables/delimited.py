@@ -5,6 +5,7 @@ __lazy_modules__ = ["polars"]
 import codecs
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, takewhile
 from pathlib import Path
@@ -20,25 +21,24 @@ from oddbits.io.subset import select_records, write_text
 from oddbits.io.tables.dialect import (
     Record,
     RecordReader,
-    detect_separator,
     parse_head,
     parse_separator,
 )
-from oddbits.io.tables.layout import Row, detect_layout, get_typical_width, is_footer
 from oddbits.io.tables.regular_csv import has_one_record_per_line, parse_regular_block
-from oddbits.io.tables.source import CellChunk, build_frame, validate_column_count
+from oddbits.io.tables.sniffing import count_comments, detect_separator, read_layout
+from oddbits.io.tables.source import CellChunk, build_frame
 from oddbits.io.tables.textfile import MAX_LINE_LENGTH, TextFile
 from oddbits.io.text import INVALID_BYTES_MESSAGE, Span, has_invalid_bytes
 
 HEAD_LENGTH = 1 << 18
-_COMMENT = re.compile(r"#[ #\r\n]")
+MAX_FOOTER_LENGTH = 1 << 15
 _FIELDS_DIRECTIVE = re.compile(r"#(?:fields\t|Fields: *)(.*)")
 """The header of a Zeek log or a W3C extended log."""
 _FORMAT_SEPARATORS = {"CSV": ",;", "TSV": "\t", "PSV": "|"}
 
 
 class DelimitedFile(TextFile):
-    """A file of delimited records. Blank records and repeats of the header are not rows."""
+    """A file of delimited records. Blank records and repeats of the preamble are not rows."""
 
     stores_numbers_as_text = True
 
@@ -48,7 +48,9 @@ class DelimitedFile(TextFile):
             text = "".join(self.read_line(stream) for _ in range(5))
             text += self.read_block(stream, HEAD_LENGTH)
             lines = list(io.StringIO(self._complete_record(text, stream, 100_000), newline=""))
-        self.header: Row | None = None
+        self.preamble_rows: set[tuple[str, ...]] = set()
+        self.min_width = 0
+        """The cell count of the shortest rows, if the writer omits empty last cells."""
         directives = list(takewhile(lambda line: line.startswith("#"), lines))
         self.directive_names = next(filter(None, map(_parse_fields_directive, directives)), None)
         if self.directive_names:
@@ -62,26 +64,21 @@ class DelimitedFile(TextFile):
             raise OddbitsError(f"the header of {self.name} {INVALID_BYTES_MESSAGE}")
 
     def _detect_layout(self, lines: list[str], known_names: Sequence[str]) -> None:
-        # The last leading comment may be the header, so layout detection must see it.
-        first_content = next((i for i, line in enumerate(lines) if not _COMMENT.match(line)), 0)
-        self.comment_count = max(first_content - 1, 0)
+        self.comment_count = count_comments(lines)
         lines = lines[self.comment_count :]
         if self.options.separator:
             self.separator = parse_separator(self.options.separator)
         else:
             self.separator = detect_separator(lines, known_names, self.name)
-        if not (rows := parse_head(lines, self.separator)):
-            raise OddbitsError(f"{self.name} is empty")
-        self.head_width = get_typical_width(rows)
-        validate_column_count(self.head_width, self.name)
-        rows = parse_head(lines, self.separator, self.head_width)
-        layout = detect_layout(rows, known_names)
-        self.apply_layout(layout, rows)
-        self.data_start = layout.data_start
-        self.header = None if layout.header_index is None else rows[layout.header_index]
+        self.apply_layout(layout := read_layout(lines, self.separator, known_names, self.name))
+        self.data_start, self.head_width = layout.data_start, layout.block.width
+        preamble, body = layout.block.rows[: self.data_start], layout.block.rows[self.data_start :]
+        self.preamble_rows = set(map(tuple, preamble))
         # All rows may end in a separator that the header lacks.
-        self.width = max(
-            get_typical_width(rows[layout.data_start :] or [self.names]), len(self.names)
+        self.width = max(self.head_width if body else 0, len(self.names))
+        lengths = Counter(len(row) for row in body if not layout.block.compare_types(row)[1])
+        self.min_width = min(
+            [len(self.names), *(n for n in lengths if lengths[n] > max(2, len(body) / 20))]
         )
 
     @property
@@ -127,16 +124,35 @@ class DelimitedFile(TextFile):
         """Return `text` without the footer of the file. A possible footer causes more reading."""
         if self.span and self.span[1] < self.path.stat().st_size:
             return text
-        while len(text) < 2 * MAX_LINE_LENGTH:
-            content = text.rstrip(f"{self.separator} \r\n")
-            start = max(content.rfind("\n"), content.rfind("\r")) + 1
-            rows = parse_head([content[start:]], self.separator)
-            if not rows or content.count('"', start) % 2 or not is_footer(rows[0], self.head):
-                return text
+        while (start := self.find_footer(text)) < len(text) < 2 * MAX_LINE_LENGTH:
             if not (more := self.read_block(stream)):
-                return text[:start] if self.skip_footer(rows[0]) else text
+                self.warn_of_footer(parse_head(text[start:].splitlines(), self.separator))
+                return text[:start]
             text += more
         return text
+
+    def find_footer(self, text: str) -> int:
+        """Return the offset of the last rows of `text` that are a footer if the file ends there."""
+        if not self.layout:
+            return len(text)
+        offsets = [len(text)]
+
+        def read_backward() -> Iterator[list[str]]:
+            lines: list[str] = []
+            quote_count = 0
+            for line in reversed(
+                list(io.StringIO(text[-MAX_FOOTER_LENGTH:], newline=""))[
+                    len(text) > MAX_FOOTER_LENGTH :
+                ]
+            ):
+                lines.append(line)
+                if not (quote_count := quote_count + line.count('"')) % 2:
+                    offsets.append(offsets[-1] - sum(map(len, lines)))
+                    record = next(RecordReader(reversed(lines), self.separator))
+                    yield record.cells if record.is_blank or any(record.cells) else ["NA"]
+                    lines = []
+
+        return offsets[self.layout.count_footer_rows(read_backward())]
 
     def _read_preamble(self, lines: Iterator[str]) -> tuple[str, str]:
         """Return the text above the first data row, and any later text that was read with it."""
@@ -157,7 +173,7 @@ class DelimitedFile(TextFile):
             if self.directive_names and record.text.startswith("#"):
                 if _parse_fields_directive(record.text) not in (None, self.directive_names):
                     raise OddbitsError(f"{self.name} changes its columns in a later #fields line")
-            elif not record.is_blank and record.cells != self.header:
+            elif not record.is_blank and tuple(record.cells) not in self.preamble_rows:
                 records.append(record)
         return records, "".join(reader.lookahead)
 
@@ -169,14 +185,16 @@ class DelimitedFile(TextFile):
         return None if frame is None or self._has_irregular_rows(frame) else frame
 
     def _has_irregular_rows(self, frame: pl.DataFrame) -> bool:
-        """Return whether any row is blank, repeats the header, or has cells past the last name."""
+        """Return whether any row is blank, repeats the preamble, or has unnamed cells."""
         first_cells = frame.to_series(0).str.strip_chars().fill_null("")
         if (is_empty := first_cells == "").any():
             is_blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
             if frame.filter(is_empty).select(is_blank.any()).item():
                 return True
-        if self.header and (first_cells == self.header[0].strip()).any():
-            return True
+        for row in self.preamble_rows:
+            index = next((index for index, cell in enumerate(row) if cell.strip()), 0)
+            if len(row) == self.width and row[index].strip() in frame[:, index].str.strip_chars():
+                return True
         null_counts = [column.null_count() for column in frame]
         if self.separator == " " and any(null_counts[: self.column_count]):
             return True
@@ -188,12 +206,20 @@ class DelimitedFile(TextFile):
             if not text.isascii() and has_invalid_bytes(text):
                 errors[index] = f"the row {INVALID_BYTES_MESSAGE}"
                 cells[:] = (cell.encode(errors="backslashreplace").decode() for cell in cells)
-            if len(cells) < width or (len(cells) > width and "".join(cells[width:]).strip()):
+            is_long = len(cells) > width and "".join(cells[width:]).strip()
+            if is_long or (len(cells) < width and not self._omits_empty_cells(cells, text)):
                 count = f"{len(cells):,} cell{'s' * (len(cells) > 1)}"
                 errors.setdefault(index, f"the row has {count}, not {width:,}")
-                cells += [""] * (width - len(cells))
+            cells += [""] * (width - len(cells))
         columns = [pl.Series([row[i] or None for row in rows], dtype=pl.String) for i in indices]
         return CellChunk(build_frame(columns), errors)
+
+    def _omits_empty_cells(self, cells: list[str], text: str) -> bool:
+        """Return whether a short row only lacks empty last cells, and is not shifted or cut off."""
+        if not self.layout or self.layout.block.compare_types(cells)[1]:
+            return False
+        lacks_one = 2 <= len(cells) == self.column_count - 1 and text.endswith(("\n", "\r"))
+        return len(cells) >= self.min_width or (lacks_one and self.separator != " ")
 
     def are_spans_independent(self, spans: Sequence[Span]) -> bool:
         with self.path.open("rb") as file:

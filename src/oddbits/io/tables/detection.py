@@ -11,10 +11,14 @@ import numpy as np
 from oddbits.io.files import get_suffix, is_path_input, is_pipe
 from oddbits.io.formats import detect_file_format, is_table_path
 from oddbits.io.tables.arrays import find_table_member, has_table_shape
-from oddbits.io.tables.dialect import detect_separator, parse_head
+from oddbits.io.tables.block import MAX_TYPED_COLUMN_COUNT
 from oddbits.io.tables.frames import is_frame
-from oddbits.io.tables.layout import get_typical_width
-from oddbits.io.tables.parsing import parse_number
+from oddbits.io.tables.sniffing import (
+    count_comments,
+    detect_separator,
+    measure_consistency,
+    read_layout,
+)
 from oddbits.io.text import open_text
 
 
@@ -60,17 +64,19 @@ def _match_path(path: Path) -> int:
 def _is_delimited(path: Path) -> bool:
     """Return whether the lines have equally many short cells, unlike prose or a log."""
     with open_text(path, newline="") as stream:
-        lines = stream.read(1 << 17).splitlines(keepends=True)[:100]
-    separator = detect_separator(lines)
-    rows = parse_head(lines, separator)
-    width = get_typical_width(rows) if rows else 0
-    full_rows = [row for row in rows if len(row) == width]
-    if width < 2 or len(full_rows) < max(2, 0.9 * len(rows) - 2):
+        lines = stream.read(1 << 17).splitlines(keepends=True)
+    if not "".join(lines := lines[count_comments(lines) :]).strip():
         return False
-    columns = list(zip(*full_rows[1:], strict=True))[:200]
-    numeric_count = sum(any(map(parse_number, column[:3])) for column in columns)
-    word_count = max(np.mean([len(cell.split()) for cell in column]) for column in columns)
+    layout = read_layout(lines, separator := detect_separator(lines), (), str(path))
+    block, width = layout.block, min(len(layout.names), MAX_TYPED_COLUMN_COUNT)
+    rows = [row[:width] for row in block.rows[layout.data_start :] if len(row) == block.width]
+    if width < 2 or len(rows) < max(2, len(block.rows) / 4) or measure_consistency(layout) < 0.85:
+        return False
+    typed_count = len(block.column_types)
     if separator == " ":
-        return numeric_count >= 0.8 * len(columns)
-    has_short_cells = word_count < 3 and (numeric_count or width > 2)
-    return bool(has_short_cells or (numeric_count > 2 and 2 * numeric_count >= len(columns)))
+        return typed_count >= (0.5 if layout.header_index is not None else 0.8) * width
+    word_count = max(
+        np.mean([len(cell.split()) for cell in cells]) for cells in zip(*rows, strict=True)
+    )
+    has_short_cells = word_count < 3 and (typed_count or width > 2)
+    return bool(has_short_cells or (typed_count > 2 and 2 * typed_count >= width))

@@ -1,4 +1,4 @@
-"""Splitting of delimited lines into cells, and detection of the separator."""
+"""Splitting of delimited lines into cells."""
 
 import re
 from collections import deque
@@ -8,13 +8,11 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from oddbits.core.errors import OddbitsError
-from oddbits.io.tables.layout import HEAD_ROW_COUNT, Row, count_known_names, get_typical_width
-from oddbits.io.tables.parsing import NUMBER_LIST, is_missing, is_value
-from oddbits.io.tables.source import MAX_COLUMN_COUNT
+from oddbits.io.tables.block import Row
+from oddbits.io.tables.layout import HEAD_ROW_COUNT
+from oddbits.io.tables.parsing import is_missing, is_value
 from oddbits.io.tables.textfile import MAX_LINE_LENGTH
 
-SEPARATORS = "\t;|, "
-"""In order of precedence: a file that uses another separator may hold commas in its cells."""
 MAX_ESCAPED_LINE_COUNT = 1000
 
 
@@ -59,7 +57,8 @@ class RecordReader(Iterator[Record]):
         if '"' not in line and "\\" not in line and self.separator != " ":
             return Record(line, self._split(line))
         record = self._parse(line, has_escapes=False)
-        if not self._has_width(record) or self._is_continued(line):
+        is_one_line = record is not None and record.line_count == 1
+        if not self._has_width(record) or (is_one_line and self._is_continued(line)):
             escaped = self._parse(line, has_escapes=True)
             record = escaped if self._has_width(escaped) else record
         if record is None or (self.separator == "\t" and not self._has_width(record)):
@@ -143,12 +142,10 @@ def are_separate_rows(lines: Sequence[str], separator: str, width: int) -> bool:
     )
 
 
-def parse_head(
-    lines: Sequence[str], separator: str, width: int = 0, row_count: int = HEAD_ROW_COUNT
-) -> list[Row]:
-    """Return the cells of the first `row_count` records that are not blank."""
+def parse_head(lines: Sequence[str], separator: str, width: int = 0) -> list[Row]:
+    """Return the cells of the first records that are not blank."""
     records = RecordReader(filter(None, lines), separator, width)
-    return list(islice((record.cells for record in records if not record.is_blank), row_count))
+    return list(islice((record.cells for record in records if not record.is_blank), HEAD_ROW_COUNT))
 
 
 def parse_separator(option: str) -> str:
@@ -157,45 +154,3 @@ def parse_separator(option: str) -> str:
     if len(separator) != 1 or not separator.isascii() or separator in '"\\\r\n':
         raise OddbitsError(f"--separator must be one ASCII character or 'tab', not {option!r}")
     return separator
-
-
-def detect_separator(
-    lines: Sequence[str], known_names: Sequence[str] = (), source_name: str = "the file"
-) -> str:
-    """Return the separator that gives `known_names`, or else equal rows with the most values.
-
-    >>> detect_separator(["1,5;2,5\\n", "3,5;4,5\\n"])
-    ';'
-    """
-    # The commas and spaces in a list of numbers are no evidence, even if it is not quoted.
-    lines = [NUMBER_LIST.sub("0", line) for line in lines]
-    scores = {sep: _score_separator(lines, sep, known_names) for sep in SEPARATORS}
-    separator = max(scores, key=scores.__getitem__)
-    is_tied = separator == ";" and scores[";"] == scores["|"]
-    if is_tied and get_typical_width(parse_head(lines, separator)) > 1:
-        raise OddbitsError(f"{source_name} may be separated by ; or |; choose with --separator")
-    return separator
-
-
-def _score_separator(
-    lines: Sequence[str], separator: str, known_names: Sequence[str]
-) -> tuple[float, ...]:
-    if not (rows := parse_head(lines, separator, row_count=50)):
-        return ()
-    width = get_typical_width(rows)
-    full_rows = [row for row in rows if len(row) == width]
-    cells = [cell for row in full_rows[-5:] for cell in row[:50]]
-    value_fraction = sum(map(is_value, cells)) / len(cells)
-    title_count = rows.index(full_rows[0]) if len(full_rows) > 2 else 0
-    consistency = min(len(full_rows) / (len(rows) - title_count), 0.9)
-    if width == 1:
-        # Numbers below a single name are one column, even if they hold commas.
-        body = [cell for cell, *_ in rows[1:] if not is_missing(cell)]
-        is_numeric = body and all(map(is_value, body)) and not re.search(r"[,\d]", rows[0][0])
-        consistency = 1 if is_numeric and not re.search(r"[;\t| ]\d", body[0]) else consistency / 2
-    elif separator == " " and value_fraction <= 0.5 and '" "' not in lines[0]:
-        consistency = 0  # Prose has spaces too.
-    match_counts = count_known_names([row[:MAX_COLUMN_COUNT] for row in rows], known_names)
-    header = rows[match_counts.index(max(match_counts))]
-    is_full_header = any(match_counts) and len(header) == width
-    return max(match_counts), is_full_header, consistency, value_fraction

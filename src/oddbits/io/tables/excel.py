@@ -5,10 +5,11 @@ __lazy_modules__ = ["polars", "python_calamine", "xlsxwriter", "zipfile"]
 import fnmatch
 import re
 import zipfile
+from collections import deque
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from io import BytesIO
-from itertools import batched, chain, islice, pairwise
+from itertools import batched, chain, islice
 from typing import Any, BinaryIO, Self
 
 import polars as pl
@@ -18,8 +19,15 @@ import xlsxwriter
 from oddbits.core.errors import OddbitsError
 from oddbits.core.space import Array
 from oddbits.io.subset import select_records
+from oddbits.io.tables.block import Block, Row
 from oddbits.io.tables.file import TableFile
-from oddbits.io.tables.layout import HEAD_ROW_COUNT, Row, count_known_names, detect_layout
+from oddbits.io.tables.layout import (
+    HEAD_ROW_COUNT,
+    MAX_FOOTER_ROW_COUNT,
+    Layout,
+    count_known_names,
+    detect_layout,
+)
 from oddbits.io.tables.names import format_list, match_columns, truncate_text
 from oddbits.io.tables.parsing import format_cell
 from oddbits.io.tables.source import CellChunk, build_frame, build_series, normalize_series
@@ -39,6 +47,8 @@ _NUMBER_FORMATS = {
 class Workbook(TableFile):
     """One sheet of a workbook, which is held in memory. Error cells are missing values."""
 
+    layout: Layout
+
     def read_header(self, known_names: Sequence[str]) -> None:
         try:
             self._validate_size()
@@ -51,9 +61,7 @@ class Workbook(TableFile):
             cause = str(error).partition("\n")[0]
             raise OddbitsError(f"{self.name} is not a whole workbook: {cause}") from None
         self.sheet = self._select_sheet(sheets, known_names)
-        head = _read_head(self.sheet)
-        self.layout = detect_layout(head, known_names)
-        self.apply_layout(self.layout, head)
+        self.apply_layout(detect_layout(Block.find(_read_head(self.sheet)), known_names))
 
     def _validate_size(self) -> None:
         """calamine allocates every cell in the range of a sheet, and aborts if that fails."""
@@ -107,13 +115,18 @@ class Workbook(TableFile):
         return best[0]
 
     def _read_data_rows(self) -> Iterator[list[Any]]:
-        rows = _read_rows(self.sheet)
-        preamble = list(islice(rows, self.layout.data_start))
-        header = None if self.layout.header_index is None else preamble[self.layout.header_index]
-        data_rows = (row for row in rows if row != header)
-        for row, next_row in pairwise(chain(data_rows, [[]])):
-            if next_row or not self.skip_footer(list(map(format_cell, row))):
+        rows = _read_rows(self.sheet, keep_gaps=True)
+        preamble = list(islice(filter(None, rows), self.layout.data_start))
+        last_rows: deque[list[Any]] = deque()
+        for row in rows:
+            if row not in preamble:
+                last_rows.append(row)
+            if len(last_rows) > MAX_FOOTER_ROW_COUNT and (row := last_rows.popleft()):
                 yield row
+        texts = [list(map(format_cell, row)) for row in last_rows]
+        stop = len(texts) - self.layout.count_footer_rows(reversed(texts))
+        self.warn_of_footer(list(filter(None, texts[stop:])))
+        yield from filter(None, islice(last_rows, stop))
 
     def read_stored_chunks(self, indices: Sequence[int]) -> Iterator[CellChunk]:
         for rows in batched(self._read_data_rows(), self.get_chunk_row_count(), strict=False):
@@ -159,13 +172,17 @@ def _parse_column_letters(letters: bytes) -> int:
     return sum((letter - ord("@")) * 26**power for power, letter in enumerate(reversed(letters)))
 
 
-def _read_rows(sheet: Any) -> Iterator[list[Any]]:
-    """Yield the rows that are not blank, with None for empty cells."""
+def _read_rows(sheet: Any, keep_gaps: bool = False) -> Iterator[list[Any]]:
+    """Yield rows with None for empty cells. With `keep_gaps`, blank rows become one empty list."""
+    is_gap = False
     for row in sheet.iter_rows(empty_as_none=True):
         for cell in row:
             if cell is not None and (not isinstance(cell, str) or cell.strip()):
-                yield row
+                yield from ([], row) if is_gap else (row,)
+                is_gap = False
                 break
+        else:
+            is_gap = keep_gaps
 
 
 def _read_head(sheet: Any) -> list[Row]:

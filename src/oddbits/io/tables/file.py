@@ -13,7 +13,8 @@ import polars as pl
 from oddbits.core.options import ReadOptions
 from oddbits.core.progress import warn
 from oddbits.core.space import Array
-from oddbits.io.tables.layout import Layout, Row, is_footer
+from oddbits.io.tables.block import Row
+from oddbits.io.tables.layout import Layout
 from oddbits.io.tables.names import match_columns, truncate_text
 from oddbits.io.tables.source import (
     CellChunk,
@@ -47,8 +48,8 @@ class TableFile(TableSource):
         self.path, self.span = partition.path, partition.span
         self.is_first_partition = not (self.span and self.span[0])
         self.warnings: list[str] = []
-        self.head: Sequence[Row] = []
-        """The first rows, as text, if the layout was detected from them."""
+        self.layout: Layout | None = None
+        """The layout, if it was detected from the first rows."""
         self.has_skipped_footer = False
         self.read_header(known_names)
         self.hive_columns: dict[int, str | None] = {}
@@ -93,20 +94,18 @@ class TableFile(TableSource):
             ]
             yield CellChunk(build_frame(columns), chunk.errors)
 
-    def apply_layout(self, layout: Layout, rows: Sequence[Row]) -> None:
-        """Set the column names, and record a warning about the skipped `rows`."""
+    def apply_layout(self, layout: Layout) -> None:
+        """Set the column names, and record a warning about the skipped rows."""
         self.names, self.has_header = layout.names, layout.header_index is not None
-        self.head = rows
+        self.layout, rows = layout, layout.block.rows
         if skipped := layout.skipped_indices:
             first = truncate_text(" ".join(rows[skipped[0]]))
             more = f" and {len(skipped) - 1} more" if len(skipped) > 1 else ""
             self.warnings.append(f"skipped a line{more} above the data of {self.name}: {first}")
 
-    def skip_footer(self, last_row: Row) -> bool:
-        """Return whether `last_row` is a footer, and warn the first time that it is."""
-        if not is_footer(last_row, self.head):
-            return False
-        if not self.has_skipped_footer:
-            warn(f"skipped the last line of {self.name}: {truncate_text(' '.join(last_row))}")
-        self.has_skipped_footer = True
-        return True
+    def warn_of_footer(self, rows: Sequence[Row]) -> None:
+        """Warn, once for each file, that its last non-blank `rows` are skipped."""
+        if rows and not self.has_skipped_footer:
+            noun = f"{len(rows)} lines" if len(rows) > 1 else "line"
+            warn(f"skipped the last {noun} of {self.name}: {truncate_text(' '.join(rows[0]))}")
+            self.has_skipped_footer = True

@@ -1,25 +1,27 @@
-"""Detection of the header and the first data row among the first rows of a file."""
+"""Detection of the header, the first data row and the footer, around the block of typed rows."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 
+from oddbits.io.tables.block import Block, Row, count_filled
 from oddbits.io.tables.names import get_default_name, normalize_name
-from oddbits.io.tables.parsing import is_missing, is_value, normalize_text
+from oddbits.io.tables.parsing import CellType, classify_cell, is_missing, is_value
+from oddbits.io.units import is_unit
 
-type Row = Sequence[str]
-
-HEAD_ROW_COUNT = 200
-_UNIT = re.compile(r"[(\[].*[)\]]|[^\s\d]\S{0,7}")
+HEAD_ROW_COUNT = 400
+MAX_FOOTER_ROW_COUNT = 200
 _TOTAL_LABEL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_NOTE = re.compile(r"```$|[#(*©]|[^:]+: ")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The column names of a table, and where its rows start."""
+    """The column names of a table, and where its rows start and end."""
 
+    block: Block
     names: list[str]
     header_index: int | None
     data_start: int
@@ -30,33 +32,72 @@ class Layout:
         """The indices of the titles, comments and units above the data."""
         return [index for index in range(self.data_start) if index != self.header_index]
 
+    def count_footer_rows(self, last_rows: Iterable[Row]) -> int:
+        """Count the totals, notes and blank rows at the start of `last_rows`, which is reversed.
 
-def detect_layout(rows: Sequence[Row], known_names: Sequence[str] = ()) -> Layout:
-    """Return the layout of the non-blank `rows`, whose header may hold `known_names`.
+        Below a blank row, any rows without the types of the data are notes.
+        """
+        footer_count = 0
+        for count, row in enumerate(islice(last_rows, MAX_FOOTER_ROW_COUNT), 1):
+            cells = [cell.strip() for cell in row if cell.strip()]
+            if not cells or (footer_count == count - 1 and self._is_footnote(row, cells)):
+                footer_count = count
+            elif not (self._is_footnote(row, cells) or self._is_untyped(row, cells)):
+                break
+        return footer_count
 
-    >>> detect_layout([["Report"], ["x", "y"], ["1", "2"], ["3", "4"]])
-    Layout(names=['x', 'y'], header_index=1, data_start=2)
-    >>> detect_layout([["1", "a"], ["3", "b"]])
-    Layout(names=['column 1', 'column 2'], header_index=None, data_start=0)
+    def _is_footnote(self, row: Row, cells: list[str]) -> bool:
+        """Return whether `row` is a total or a remark. A label that recurs is a category."""
+        label, *others = cells
+        if others:
+            return (
+                _TOTAL_LABEL.fullmatch(label) is not None
+                and all(map(is_value, others))
+                and not any(label in map(str.strip, other) for other in self.block.rows[:-1])
+            )
+        is_prose = " " in label and 0 in self.block.column_types
+        return label == "```" or (
+            bool(is_prose or _NOTE.match(label)) and self._is_untyped(row, cells)
+        )
+
+    def _is_untyped(self, row: Row, cells: list[str]) -> bool:
+        match_count, mismatch_count = self.block.compare_types(row)
+        width = len(self.names)
+        is_short = len(row) <= width / 2 or (len(cells) == 1 and self.block.filled_count > 2)
+        has_words = CellType.WORD in map(classify_cell, cells)
+        return width > 1 and has_words and (is_short or mismatch_count >= max(match_count, 1))
+
+
+def detect_layout(
+    block: Block, known_names: Sequence[str] = (), is_aligned: bool = False
+) -> Layout:
+    """Return the layout around `block`, whose header may hold `known_names`.
+
+    If spaces separate the cells, `is_aligned` requires exactly one name for each column.
+
+    >>> rows = [["Report"], ["x", "y"], ["m", "kg"], ["1", "2"], ["3", "4"]]
+    >>> (layout := detect_layout(Block.find(rows))).names, layout.data_start
+    (['x', 'y'], 3)
     """
-    rows = [[cell.strip() for cell in row] for row in rows]
+    rows = [[cell.strip() for cell in row] for row in block.rows]
     match_counts = count_known_names(rows, known_names)
     if any(match_counts):
         index = match_counts.index(max(match_counts))
+    elif (found := _find_header(block, rows, is_aligned)) is not None:
+        index = found
     else:
-        index = _skip_titles(rows)
-        if not _is_header(rows[index], rows[index + 1 :]):
-            return _create_headerless_layout(rows, index)
-        index += _is_group_header(rows[index], rows[index + 1 :])
-    header, body = rows[index], rows[index + 1 :]
-    if _has_row_names(header, body):
-        header = ["", *header]
+        return _create_headerless_layout(block, rows)
+    start = index + 1
+    while start < block.start and _is_annotation(block, rows[start], start):
+        start += 1
+    header = _align_header(rows[index], body := rows[start:], is_aligned)
+    header = [*header, *[""] * (block.width - len(header) if index < block.start else 0)]
     width = len(header)
     while width > 1 and not any(row[width - 1] for row in (header, *body) if len(row) >= width):
         width -= 1
     # pandas gives the same names to unnamed columns.
     names = [name or f"Unnamed: {column}" for column, name in enumerate(header[:width])]
-    return Layout(names, index, index + 1 + _starts_with_units(body))
+    return Layout(block, names, index, start)
 
 
 def count_known_names(rows: Sequence[Row], known_names: Sequence[str]) -> list[int]:
@@ -74,57 +115,56 @@ def count_known_names(rows: Sequence[Row], known_names: Sequence[str]) -> list[i
     return [count * (count > 1 or len(keys) < 3) for count in counts]
 
 
-def is_footer(row: Row, head: Sequence[Row]) -> bool:
-    """Return whether the last row of a file is a row of totals or the end of a Markdown block.
-
-    A label that recurs among the first rows, `head`, is a category.
-
-    >>> is_footer(["", "Total", "12"], [["1", "a", "5"]])
-    True
-    """
-    label, *cells = [cell.strip() for cell in row if cell.strip()] or [""]
-    if not cells:
-        return label == "```"
-    return (
-        _TOTAL_LABEL.fullmatch(label) is not None
-        and all(map(is_value, cells))
-        and not any(label in map(str.strip, other) for other in head[:-1])
-    )
-
-
-def get_typical_width(rows: Sequence[Row]) -> int:
-    """Return the most frequent number of cells. Rows of one cell count half."""
-    counts = Counter(map(len, rows))
-    return max(counts, key=lambda width: (counts[width] * (1 + (width > 1)), width))
-
-
-def _count_filled(row: Row) -> int:
-    return sum(map(bool, row))
+def _find_header(block: Block, rows: Sequence[Row], is_aligned: bool) -> int | None:
+    """Return the index of the row nearest to the data that has about the most distinct names."""
+    start, body = block.start, rows[block.start :]
+    if not block.column_types:
+        is_data = any(map(is_value, body[0])) or block.find_recurrences(start)
+        return None if is_data else start
+    scores = {}
+    for index, row in enumerate(rows[: start + 1]):
+        if len(row) >= block.width - 1 and _is_numbered_header(row, rows[index + 1 :]):
+            return index
+        names = _align_header(row, body, is_aligned)
+        is_wide = len(names) >= block.filled_count - (block.width > 3)
+        if is_aligned:
+            is_wide = len(names) - (names[-1] == "") == block.filled_count
+        is_title = len(names) >= block.width and not block.is_full(names)
+        if index < start and is_wide and not is_title and not _is_sample(block, names, index):
+            distinct = {name for name in names[: block.width] if name and not is_unit(name)}
+            name_count = sum(classify_cell(name) != CellType.NUMBER for name in distinct)
+            scores[index] = name_count / (2 if row[0].startswith("#") else 1)
+    best = [index for index in scores if scores[index] >= 0.75 * max(scores.values())]
+    if len(block.column_types) == 1 and best == [0, 1] and scores[0] >= scores[1]:
+        return 0  # One word in the only typed column may be an invalid cell of the first sample.
+    return best[-1] if best else None
 
 
-def _is_word(cell: str) -> bool:
-    return not (is_missing(cell) or is_value(cell))
+def _align_header(row: Row, body: Sequence[Row], is_aligned: bool) -> Row:
+    """Remove a comment mark that spaces made a cell, and add an empty name above row names."""
+    if is_aligned and row[0] in ("#", "%") and len(row) > len(body[0] if body else row):
+        return row[1:]
+    return ["", *row] if _has_row_names(row, body) else row
 
 
-def _is_title(row: Row, width: int, filled_count: int) -> bool:
-    if len(row) != width:
-        return _count_filled(row) <= width / 2 or row[0].startswith("#")
-    return _count_filled(row) <= min(2, filled_count / 2) and _is_word(row[0])
+def _is_sample(block: Block, row: Row, index: int) -> bool:
+    """Return whether a row above the block is data, by its types or by cells that recur."""
+    match_count, mismatch_count = block.compare_types(row)
+    if match_count > mismatch_count:
+        return True
+    recurrences = block.find_recurrences(index)
+    has_placeholder = any(i in block.column_types for i in recurrences)
+    return has_placeholder or len(recurrences) >= (count_filled(row) / 2 if mismatch_count else 1)
 
 
-def _skip_titles(rows: Sequence[Row]) -> int:
-    """Return the index of the first row that is not a title."""
-    width = get_typical_width(rows)
-    filled_count = sorted(map(_count_filled, rows))[len(rows) // 2]
-    candidates = [i for i, row in enumerate(rows) if not _is_title(row, width, filled_count)] or [0]
-    # A title may hold separators, and a header may differ from its rows by a trailing one.
-    index = next((i for i in candidates if filled_count <= len(rows[i]) <= width + 1), None)
-    index = candidates[0] if index is None else index
-    if len(rows[index]) != width and len(rows) > index + 2:
-        index += len(rows[index + 1]) == width and _is_header(rows[index + 1], rows[index + 2 :])
-    if _is_header(rows[index], rows[index + 1 :]):
-        return index
-    return index - 1 if index and _has_row_names(rows[index - 1], rows[index:]) else candidates[0]
+def _is_annotation(block: Block, row: Row, index: int) -> bool:
+    """Return whether a row above the block holds units, types, descriptions or a rule."""
+    match_count, mismatch_count = block.compare_types(row)
+    cells = [cell for cell in row if not is_missing(cell)]
+    if cells and all(map(is_unit, cells)) and (mismatch_count or len(row) < block.width):
+        # In a narrow table, one word among numbers is more likely an invalid cell than a unit.
+        return block.width > 2 or len(cells) > 1 or not cells[0].isalpha()
+    return mismatch_count > max(1, 2 * match_count) and not _is_sample(block, row, index)
 
 
 def _has_row_names(header: Row, body: Sequence[Row]) -> bool:
@@ -138,38 +178,18 @@ def _has_row_names(header: Row, body: Sequence[Row]) -> bool:
     return all(header) and is_unique and not has_trailing_separator
 
 
-def _create_headerless_layout(rows: Sequence[Row], start: int) -> Layout:
+def _create_headerless_layout(block: Block, rows: Sequence[Row]) -> Layout:
+    is_data = (
+        block.is_full(row) and not row[0].startswith("#") and not _is_annotation(block, row, index)
+        for index, row in enumerate(rows[: block.start])
+    )
+    start = next((index for index, value in enumerate(is_data) if value), block.start)
     body = rows[start:]
-    width = get_typical_width(body)
+    lengths = Counter(map(len, body))
+    width = max([block.width, *(n for n in lengths if lengths[n] > max(2, len(body) / 10))])
     if len(body) >= 20 and width > 1 and not any(any(row[width - 1 :]) for row in body):
         width -= 1
-    return Layout(list(map(get_default_name, range(width))), None, start)
-
-
-def _find_value_columns(body: Sequence[Row], width: int) -> list[int]:
-    """Return the indices of the columns that mostly hold numbers or dates."""
-    indices = []
-    for index in range(width):
-        cells = [row[index] for row in body[:20] if len(row) > index and not is_missing(row[index])]
-        if sum(map(is_value, cells)) > len(cells) / 2:
-            indices.append(index)
-    return indices
-
-
-def _is_header(row: Row, body: Sequence[Row]) -> bool:
-    above_values = [row[i] for i in _find_value_columns(body, len(row)) if not is_missing(row[i])]
-    if above_values:
-        word_count = sum(map(_is_word, above_values))
-        return 2 * word_count >= len(above_values) or _is_numbered_header(row, body)
-    # In a table of words only, the header is a row whose cells do not recur in their columns.
-    recurrences = (
-        normalize_text(cell) == normalize_text(name)
-        for other in body
-        for name, cell in zip(row, other, strict=False)
-        if name and other != row
-    )
-    is_frequent = bool(body) and body.count(row) > len(body) / 10
-    return not (any(map(is_value, row)) or is_frequent or any(recurrences))
+    return Layout(block, list(map(get_default_name, range(width))), None, start)
 
 
 def _is_numbered_header(row: Row, body: Sequence[Row]) -> bool:
@@ -178,32 +198,9 @@ def _is_numbered_header(row: Row, body: Sequence[Row]) -> bool:
     if len(values) < 2 or not all(cell.isdecimal() and len(cell) < 6 for cell in values):
         return False
     numbers = list(map(int, values))
-    if any(later != earlier + 1 for earlier, later in pairwise(numbers)):
+    if {later - earlier for earlier, later in pairwise(numbers)} not in ({1}, {-1}):
         return False
     cells = {cell for other in body for cell in other[-2:]}
     if numbers[0] == 0:
         return len(numbers) > 5 or any("." in cell for cell in cells)
     return 1900 <= numbers[0] <= 2100 and not any(re.fullmatch(r"(19|20)\d\d", c) for c in cells)
-
-
-def _is_group_header(row: Row, body: Sequence[Row]) -> bool:
-    """Return whether `row` is a comment, or names groups of the columns that the next row names."""
-    if len(body) < 2:
-        return False
-    is_coarser = len(set(body[0]) - {""}) > len(set(row) - {""}) or row[0].startswith("#")
-    return (
-        is_coarser
-        and not any(map(is_value, body[0]))
-        and bool(_find_value_columns(body[1:], len(row)))
-    )
-
-
-def _starts_with_units(body: Sequence[Row]) -> bool:
-    if len(body) < 2:
-        return False
-    row, value_columns = body[0], _find_value_columns(body[1:], len(body[0]))
-    filled = [index for index, cell in enumerate(row) if not is_missing(cell)]
-    are_units = all(_UNIT.fullmatch(row[index]) and not is_value(row[index]) for index in filled)
-    # In a narrow table, one word among numbers is more likely an invalid cell than a unit.
-    is_certain = len(filled) > 1 or len(row) > 2 or not "".join(row).isalpha()
-    return bool(filled) and are_units and is_certain and set(filled) <= set(value_columns)

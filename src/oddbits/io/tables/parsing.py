@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from enum import IntEnum
+from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -17,7 +19,7 @@ MISSING_TOKENS |= {"nil", "-", "--", "–", "—", ".", "\\n"}
 MAX_VALUE_LENGTH = 64
 
 _ELEMENT = r"[-+]?+(?:[\d.]++(?:e[-+]?\d++)?+|nan|inf(?:inity)?+|null|none)"
-NUMBER_LIST = re.compile(rf"[\[(] *+{_ELEMENT}(?:[, ]++{_ELEMENT})++[, ]*+[\])]", re.IGNORECASE)
+NUMBER_LIST = re.compile(rf"[\[(]\s*+{_ELEMENT}(?:[,\s]++{_ELEMENT})++[,\s]*+[\])]", re.IGNORECASE)
 _PLAIN = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?", re.I | re.A)
 _NUMBER = re.compile(
     r"(?P<bracket>\()?(?P<sign>[-+]?)(?P<currency>[$€£¥₹]?) ?(?P<inner>-?)"
@@ -39,6 +41,18 @@ _CLOCK = re.compile(
 _DURATION_TERM = re.compile(rf"(-?\d+(?:\.\d+)?) ?({'|'.join(SECONDS)})(?![a-z]) ?")
 _DURATION = re.compile(f"(?:{_DURATION_TERM.pattern})+")
 _ISO_DURATION = re.compile(r"(-?)P(-?\d+D)?(?:T([\d.HMS]+))?")
+_DIGITS_TO_ONE = bytes.maketrans(b"023456789", b"1" * 9)
+
+
+class CellType(IntEnum):
+    MISSING = 0
+    WORD = 1
+    NUMBER = 2
+    """A number, a duration or a vector."""
+    DATE = 3
+
+    def is_value(self) -> bool:
+        return self >= CellType.NUMBER
 
 
 class ParsedNumber(NamedTuple):
@@ -141,8 +155,23 @@ def parse_duration(text: str) -> float | None:
 
 def is_value(text: str) -> bool:
     """Return whether `text` is a number, a date or a vector, which a column name seldom is."""
-    if text.startswith("[") and NUMBER_LIST.fullmatch(text.rstrip()):
-        return True
+    return classify_cell(text).is_value()
+
+
+def classify_cell(text: str) -> CellType:
+    """Return the type that the notation of `text` shows, whatever its digits are."""
+    if len(text := text.strip()) > MAX_VALUE_LENGTH:
+        return CellType.NUMBER if NUMBER_LIST.fullmatch(text) else CellType.WORD
+    return _classify_shape(text.encode(errors="replace").translate(_DIGITS_TO_ONE))
+
+
+@lru_cache(1 << 12)
+def _classify_shape(shape: bytes) -> CellType:
+    if is_missing(text := shape.decode()):
+        return CellType.MISSING
     if match := parse_number(text):
-        return not match.unit.isalpha() or " " in text.strip()  # 5 kg, but not 1st
-    return has_timestamp_layout(text)
+        if not match.unit.isalpha() or " " in text:  # 5 kg, but not 1st
+            return CellType.DATE if " " in text and has_timestamp_layout(text) else CellType.NUMBER
+    elif _CLOCK.fullmatch(text) or NUMBER_LIST.fullmatch(text):
+        return CellType.NUMBER
+    return CellType.DATE if has_timestamp_layout(text) else CellType.WORD

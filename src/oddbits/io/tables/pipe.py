@@ -13,9 +13,7 @@ from typing import Any
 from oddbits.core.errors import OddbitsError
 from oddbits.io.pipes import has_ended, read_available
 from oddbits.io.tables.delimited import DelimitedFile
-from oddbits.io.tables.dialect import parse_head
 from oddbits.io.tables.file import TableFile
-from oddbits.io.tables.layout import is_footer
 from oddbits.io.tables.names import match_columns
 from oddbits.io.tables.textfile import MAX_LINE_LENGTH, TextFile
 from oddbits.io.text import detect_encoding
@@ -63,7 +61,9 @@ def open_pipe(
             source = (
                 _continue(first, is_ascii) if first else _open_head(path, open_file, known_names)
             )
-            if source and not _may_end_in_footer(lines, source):
+            if isinstance(source, DelimitedFile):
+                path.write_bytes(lines := _remove_possible_footer(lines, source))
+            if source and lines:
                 yield source
                 first, pending = source, pending[len(lines) :]
                 is_ascii &= lines.isascii()
@@ -114,10 +114,10 @@ def _ends_inside_record(lines: bytes, first: TextFile | None) -> bool:
     return lines.count(b'"') % 2 == 1 and b"" in _QUOTED_CELL.findall(lines)[-1:]
 
 
-def _may_end_in_footer(lines: bytes, source: TextFile) -> bool:
-    """A row of totals is a footer only if the input ends after it, so it waits for the next row."""
-    if not isinstance(source, DelimitedFile) or len(lines) > MAX_LINE_LENGTH:
-        return False
-    content = lines.rstrip(f"{source.separator} \r\n".encode())
-    last_line = content[content.rfind(b"\n") + 1 :].decode(source.encoding, "replace")
-    return any(is_footer(row, source.head) for row in parse_head([last_line], source.separator))
+def _remove_possible_footer(lines: bytes, source: DelimitedFile) -> bytes:
+    """Totals and notes are a footer only if the input ends there, so they wait for the next row."""
+    text = lines.decode(source.encoding, "replace")
+    line_count = text.count("\n", source.find_footer(text))
+    if line_count >= lines.count(b"\n") or len(lines) > MAX_LINE_LENGTH:
+        return lines * (len(lines) > MAX_LINE_LENGTH)
+    return lines.rsplit(b"\n", line_count + 1)[0] + b"\n"

@@ -38,10 +38,10 @@ _TIMESTAMP = re.compile(
             \ * (?P<utc> Z | UTC | GMT )?
             (?: (?P<sign> [-+] ) (?P<hours> \d\d? ) (?: :? (?P<minutes> \d\d ) )? )?
             (?: \ [A-Z]{{2,5}} )? (?: \ (?P<year> \d{{4}} ) )? )?
-    ) (?: \ ? [(\[] [^()]+ [)\]] | / \d{{4}} - \d\d - \d\d )? \s*""".encode(),
+    ) (?: \ ? [(\[] [^()]+ [)\]] | / \d{{4}} - \d\d - \d\d \S* )? \s*""".encode(),
     re.VERBOSE | re.IGNORECASE,
 )
-"""Zone names are ignored, since they are ambiguous. So is the last day of a period."""
+"""Zone names are ignored, since they are ambiguous. So is the end of a period."""
 LOG_TIMESTAMP = re.compile(
     rf"""\b (?: (?=\d|\w\d|\w\w\w\b) (?: {_DATE} ) (?: [-T_:] | ,?\ + | \ [-@]\  )
         (?: \d\d? [:.] \d\d? [:.] \d\d?+ | \d{{6}} )
