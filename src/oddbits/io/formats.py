@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from oddbits.core.errors import OddbitsError
-from oddbits.io.files import COMPRESSIONS, get_suffix, list_matching_files
+from oddbits.io.files import COMPRESSIONS, get_suffix
+from oddbits.io.sources import resolve_sources
 from oddbits.io.text import open_binary
 
 TABLE_FORMATS = {
@@ -43,7 +44,7 @@ def is_table_path(path: Path) -> bool:
     return get_suffix(path) in TABLE_FORMATS
 
 
-def detect_file_format(path: Path) -> str | None:
+def detect_storage_format(path: Path) -> str | None:
     """Return the format that the suffix or else the first bytes name, or None for other text."""
     if file_format := FORMATS.get(get_suffix(path)):
         return file_format
@@ -57,9 +58,10 @@ def validate_subset_target(data: Any, target: Path) -> None:
 
     A subset is always written in the format of its input.
     """
-    files = list_matching_files(data)
-    source = next(filter(is_table_path, files), files[0])
-    source_format, suffix = detect_file_format(source), get_suffix(target)
+    if (sources := resolve_sources(data)) is None:
+        return
+    source = sources.select(lambda file: is_table_path(file.path))[0].path
+    source_format, suffix = detect_storage_format(source), get_suffix(target)
     target_format = FORMATS.get(suffix)
     if expected := BINARY_SUFFIXES.get(source_format or ""):
         is_valid = suffix in ("", expected) or target_format == source_format == "Parquet"

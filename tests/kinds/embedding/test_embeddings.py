@@ -52,6 +52,12 @@ COLUMN_INPUTS = {
     "with ids": lambda array, _: create_frame(array, doc_id=range(len(array))),
     "parquet": lambda array, path: save(path / "a.parquet", create_frame(array).write_parquet),
     "jsonl": lambda array, path: save(path / "a.jsonl", create_frame(array).write_ndjson),
+    "numpy text": lambda array, path: save(
+        path / "a.csv",
+        pd.DataFrame(
+            {"vector": [np.array2string(v, precision=17) for v in array * np.float64(1)]}
+        ).to_csv,
+    ),
     "csv": lambda array, path: save(
         path / "a.csv", lambda p: pd.DataFrame({"vector": array.tolist()}).to_csv(p, index=False)
     ),
@@ -103,10 +109,18 @@ def test_column_and_id_are_stored(tmp_path):
     np.testing.assert_array_equal(result.score, loaded.assess(INLIERS).score)
 
 
+def test_a_detector_with_column_options_scores_bare_vectors():
+    frame = create_frame(TRAINING, name=list(map(str, range(300))), user=np.arange(300) // 2)
+    detector = Detector(column="vector", id="name", group="user").fit(frame)
+    expected = detector.assess(frame[:3]).score
+    for data in TRAINING[:3], list(TRAINING[:3]):
+        np.testing.assert_allclose(detector.assess(data).score, expected)
+
+
 def test_unnamed_id_column_is_excluded_again_at_scoring():
-    labelled = np.c_[np.arange(300) + 1_000, TRAINING]
-    kind, training_set = fit_kind(labelled, id="1")
-    for data, first_id in (labelled, "1000"), (TRAINING, 0):
+    labeled = np.c_[np.arange(300) + 1_000, TRAINING]
+    kind, training_set = fit_kind(labeled, id="1")
+    for data, first_id in (labeled, "1000"), (TRAINING, 0):
         chunk = next(kind.read(data, ReadOptions()))
         assert chunk.ids[0] == first_id
         np.testing.assert_array_equal(chunk.batch, training_set.batch)

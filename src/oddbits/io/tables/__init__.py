@@ -12,9 +12,10 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
 from oddbits.core.progress import warn
 from oddbits.core.space import Array
-from oddbits.io.files import is_path_input, is_pipe, list_matching_files, open_output, spool_pipe
+from oddbits.io.files import is_path_input, is_pipe, open_output, spool_pipe
 from oddbits.io.fork import require_polars_threads
-from oddbits.io.formats import detect_file_format, is_table_path, validate_subset_target
+from oddbits.io.formats import detect_storage_format, is_table_path, validate_subset_target
+from oddbits.io.sources import resolve_sources
 from oddbits.io.tables.arrays import ArrayFile
 from oddbits.io.tables.delimited import DelimitedFile
 from oddbits.io.tables.detection import match_table_input
@@ -22,8 +23,9 @@ from oddbits.io.tables.excel import Workbook
 from oddbits.io.tables.file import TableFile, TablePartition
 from oddbits.io.tables.frames import open_in_memory
 from oddbits.io.tables.jsonl import JsonFile
-from oddbits.io.tables.names import format_list, normalize_name
+from oddbits.io.tables.names import normalize_name
 from oddbits.io.tables.nested import list_named_columns
+from oddbits.io.tables.ordering import sort_by_time
 from oddbits.io.tables.parquet import ParquetFile
 from oddbits.io.tables.pipe import open_pipe
 from oddbits.io.tables.source import TableSource, validate_column_count
@@ -71,7 +73,7 @@ def open_tables(
         with spool_pipe(data) as path:
             yield _emit_warnings(_open_file(TablePartition(path), options, known_names, path.name))
     else:
-        partitions = _list_partitions(data, known_names, warn_skipped=True)
+        partitions = _list_partitions(data, options, known_names, warn_skipped=True)
         later_files: Iterator[TableFile] = (_open_file(p, options, known_names) for p in partitions)
         first = next(later_files)
         if first.is_sparse and not known_names:
@@ -90,8 +92,8 @@ def partition_tables(data: Any, options: ReadOptions, known_names: Sequence[str]
     if not is_path_input(data) or is_pipe(data):
         return [data]
     partitions = []
-    for partition in _list_partitions(data, known_names, warn_skipped=True):
-        if detect_file_format(partition.path) in ("workbook", "NPZ"):  # Opening reads all of it.
+    for partition in _list_partitions(data, options, known_names, warn_skipped=True):
+        if detect_storage_format(partition.path) in ("workbook", "NPZ"):  # Opening reads all of it.
             partitions.append(partition)
         else:
             partitions += _open_file(partition, options, known_names).split()
@@ -105,7 +107,9 @@ def write_table_subset(
     if not is_path_input(data) or is_pipe(data):
         raise OddbitsError("rows can be copied only from a file, which is read twice")
     validate_subset_target(data, target)
-    files = [_open_file(p, options, known_names) for p in _list_partitions(data, known_names)]
+    files = [
+        _open_file(p, options, known_names) for p in _list_partitions(data, options, known_names)
+    ]
     first = files[0]
     for file in files:
         if type(file) is not type(first) or not (file.is_sparse or file.names == first.names):
@@ -119,25 +123,18 @@ def write_table_subset(
 
 
 def _list_partitions(
-    data: Any, known_names: Sequence[str], warn_skipped: bool = False
+    data: Any, options: ReadOptions, known_names: Sequence[str], warn_skipped: bool = False
 ) -> list[TablePartition]:
-    """Return one partition for each table file that `data` names."""
-    files: list[Path] = []
-    roots: list[Path] = []
-    for item in data if isinstance(data, list | tuple) else [data]:
-        matches = list_matching_files(item)
-        if Path(item).is_dir():
-            tables = list(filter(is_table_path, matches)) or matches
-            if warn_skipped and (others := sorted({file.name for file in {*matches} - {*tables}})):
-                warn(f"skipped files in {item} that are not tables: {format_list(others, 3)}")
-            files += tables
-            roots.append(Path(item))
-        else:
-            files += matches
-            roots += (file.parent for file in matches)
-    depth = len(Path(os.path.commonpath([root.absolute() for root in roots])).parts)
-    known_keys = set(map(normalize_name, known_names))
-    return [TablePartition(file, _parse_hive_values(file, depth, known_keys)) for file in files]
+    """Return one partition for each table file that `data` names, in time order."""
+    sources = resolve_sources(data)
+    assert sources
+    files = sources.select(lambda file: is_table_path(file.path), "tables" * warn_skipped)
+    depth = len(Path(os.path.commonpath({file.root.absolute() for file in files})).parts)
+    keys = set(map(normalize_name, known_names))
+    partitions = [TablePartition(f.path, _parse_hive_values(f.path, depth, keys)) for f in files]
+    if len(files) == 1 or (files[0].origin == "file" and not options.time_column):
+        return partitions
+    return sort_by_time(partitions, lambda file: _open_file(file, options, known_names), options)
 
 
 def _parse_hive_values(path: Path, root_depth: int, known_keys: set[str]) -> dict[str, str | None]:
@@ -153,7 +150,7 @@ def _parse_hive_values(path: Path, root_depth: int, known_keys: set[str]) -> dic
 def _open_file(
     partition: TablePartition, options: ReadOptions, known_names: Sequence[str], name: str = ""
 ) -> TableFile:
-    reader = _READERS.get(detect_file_format(partition.path), DelimitedFile)
+    reader = _READERS.get(detect_storage_format(partition.path), DelimitedFile)
     return reader(name or str(partition.path), partition, options, known_names)
 
 

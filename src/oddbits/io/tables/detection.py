@@ -1,15 +1,14 @@
 """Detection of whether an input is a table."""
 
-import glob
 import os
-from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from oddbits.io.files import get_suffix, is_path_input, is_pipe
-from oddbits.io.formats import detect_file_format, is_table_path
+from oddbits.core.errors import OddbitsError
+from oddbits.io.files import is_path_input
+from oddbits.io.formats import detect_storage_format, is_table_path
+from oddbits.io.sources import Source, resolve_sources
 from oddbits.io.tables.arrays import find_table_member, has_table_shape
 from oddbits.io.tables.block import MAX_TYPED_COLUMN_COUNT
 from oddbits.io.tables.frames import is_frame
@@ -19,7 +18,6 @@ from oddbits.io.tables.sniffing import (
     measure_consistency,
     read_layout,
 )
-from oddbits.io.text import open_text
 
 
 def match_table_input(data: Any) -> int:
@@ -33,41 +31,38 @@ def match_table_input(data: Any) -> int:
         return 3 * isinstance(row, dict)
     if not is_path_input(data):
         return 3 * (len(getattr(data, "shape", ())) == 2 or is_frame(data))
+    is_list = isinstance(data, list | tuple)
     try:
-        if isinstance(data, list | tuple):
-            return 3 * all(is_table_path(path) and path.is_file() for path in map(Path, data[:20]))
-        return 0 if is_pipe(data) else _match_path(Path(data))
+        sources = resolve_sources(data[:20] if is_list else data)
+        files = sources.select() if sources and not sources.is_pipe else []
+    except OddbitsError, ValueError, OSError:  # A list of strings may be samples of text.
+        return 0
+    tables = [file for file in files if is_table_path(file.path)]
+    if not files or 0 < len(tables) < len(files) / 2:
+        return 0
+    try:
+        return _match_file((tables or files)[0])
     except ValueError, OSError:
         return 0
 
 
-def _match_path(path: Path) -> int:
-    if not path.is_file():
-        pattern = str(Path(glob.escape(str(path)), "**") if path.is_dir() else path)
-        matches = map(Path, glob.iglob(pattern, recursive=True))  # noqa: PTH207
-        inputs = (f for f in matches if f.is_file() and f.name[0] != "_")
-        files = list(islice(inputs, 50))
-        tables = list(filter(is_table_path, files))
-        if files and not tables and not path.is_dir():
-            return _match_path(files[0])
-        return _match_path(tables[0]) if tables and 2 * len(tables) >= len(files) else 0
-    if get_suffix(path) == ".npz":
-        return 3 * bool(find_table_member(path))
-    if get_suffix(path) == ".npy":
-        with path.open("rb") as stream:
+def _match_file(file: Source) -> int:
+    if file.suffix == ".npz":
+        return 3 * bool(find_table_member(file.path))
+    if file.suffix == ".npy":
+        with file.open() as stream:
             return 3 * has_table_shape(stream)
-    if is_table_path(path) or detect_file_format(path) == "Parquet":
+    if is_table_path(file.path) or detect_storage_format(file.path) == "Parquet":
         return 3
-    return 2 * (get_suffix(path) != ".log" and _is_delimited(path))
+    return 2 * (file.suffix != ".log" and _is_delimited(file))
 
 
-def _is_delimited(path: Path) -> bool:
+def _is_delimited(file: Source) -> bool:
     """Return whether the lines have equally many short cells, unlike prose or a log."""
-    with open_text(path, newline="") as stream:
-        lines = stream.read(1 << 17).splitlines(keepends=True)
+    lines = file.head_lines
     if not "".join(lines := lines[count_comments(lines) :]).strip():
         return False
-    layout = read_layout(lines, separator := detect_separator(lines), (), str(path))
+    layout = read_layout(lines, separator := detect_separator(lines), (), file.name)
     block, width = layout.block, min(len(layout.names), MAX_TYPED_COLUMN_COUNT)
     rows = [row[:width] for row in block.rows[layout.data_start :] if len(row) == block.width]
     if width < 2 or len(rows) < max(2, len(block.rows) / 4) or measure_consistency(layout) < 0.85:

@@ -48,7 +48,7 @@ class ArraySource(TableSource):
     def read_chunks(self, indices: Sequence[int]) -> Iterator[CellChunk]:
         chunk_size = self.get_chunk_row_count()
         for start in range(0, len(self.array), chunk_size):
-            rows = self.rows(start, start + chunk_size)
+            rows = self.array[start : start + chunk_size]
             if rows.dtype.names:
                 columns = [convert_array(rows[self.names[index]]) for index in indices]
                 yield CellChunk(build_frame(columns))
@@ -56,9 +56,6 @@ class ArraySource(TableSource):
                 yield CellChunk(rows.take(indices, axis=1))
             else:
                 yield CellChunk(to_frame(rows[:, indices]))
-
-    def rows(self, start: int, stop: int) -> Array:
-        return self.array[start:stop]
 
 
 class RecordSource(TableSource):
@@ -74,12 +71,15 @@ class RecordSource(TableSource):
     def read_chunks(self, indices: Sequence[int]) -> Iterator[CellChunk]:
         chunk_size, keys = self.get_chunk_row_count(), [self.names[index] for index in indices]
         for start in range(0, len(self.records), chunk_size):
-            yield CellChunk(select_record_cells(self.records[start : start + chunk_size], keys))
+            records = self.records[start : start + chunk_size]
+            yield CellChunk(select_record_cells(records, keys, self.keeps_lists))
 
 
-def select_record_cells(records: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> Cells:
+def select_record_cells(
+    records: Sequence[Mapping[str, Any]], keys: Sequence[str], keeps_lists: bool
+) -> Cells:
     cells = _build_object_array([list(map(record.get, keys)) for record in records], len(keys))
-    return cells if len(cells) <= MAX_SCALAR_ROW_COUNT else to_frame(cells)
+    return cells if keeps_lists or len(cells) <= MAX_SCALAR_ROW_COUNT else to_frame(cells)
 
 
 class PandasSource(TableSource):
@@ -89,7 +89,8 @@ class PandasSource(TableSource):
 
     def __init__(self, frame: pd.DataFrame, named_columns: Sequence[str]) -> None:
         self.dtypes = set(map(type, frame.dtypes.tolist()))
-        if not self.dtypes.isdisjoint([pd.ArrowDtype, np.dtypes.ObjectDType]):
+        self.has_objects = not self.dtypes.isdisjoint([pd.ArrowDtype, np.dtypes.ObjectDType])
+        if self.has_objects:
             frame = flatten_pandas_frame(frame, named_columns)
         self.frame, self.names = frame, [str(name).strip() for name in frame.columns.tolist()]
 
@@ -100,9 +101,10 @@ class PandasSource(TableSource):
         chunk_size = self.get_chunk_row_count()
         for start in range(0, len(self.frame), chunk_size):
             rows = self.frame.iloc[start : start + chunk_size]
-            yield CellChunk(
-                build_frame([_convert_series(rows.iloc[:, index]) for index in indices])
-            )
+            if self.keeps_lists and self.has_objects:
+                yield CellChunk(rows.iloc[:, list(indices)].to_numpy(object))
+            else:
+                yield CellChunk(build_frame([_convert_series(rows.iloc[:, i]) for i in indices]))
 
     def _convert_to_array(self) -> Array:
         if self.dtypes <= {np.dtypes.Float64DType, np.dtypes.Float32DType}:
@@ -154,9 +156,7 @@ class PolarsSource(TableSource):
                 yield CellChunk(cells[:, indices])
                 return
         for rows in self.frame.iter_slices(self.get_chunk_row_count()):
-            yield CellChunk(
-                build_frame([normalize_series(rows.to_series(index)) for index in indices])
-            )
+            yield CellChunk(self.normalize_frame(map(rows.to_series, indices)))
 
 
 def _build_object_array(rows: Sequence[Sequence[Any]], column_count: int) -> Array:

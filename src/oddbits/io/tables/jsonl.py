@@ -122,6 +122,7 @@ class JsonFile(TextFile):
         for block in self._read_blocks(self.span):
             for texts in batched(block, self.get_chunk_row_count(), strict=False):
                 records = _parse_records(texts)
+                rows = [record or {} for record in records]
                 errors = {
                     index: f"the row {INVALID_BYTES_MESSAGE}"
                     if has_invalid_bytes(texts[index])
@@ -129,9 +130,7 @@ class JsonFile(TextFile):
                     for index, record in enumerate(records)
                     if record is None
                 }
-                yield CellChunk(
-                    select_record_cells([record or {} for record in records], keys), errors
-                )
+                yield CellChunk(select_record_cells(rows, keys, self.keeps_lists), errors)
 
     def are_spans_independent(self, spans: Sequence[Span]) -> bool:
         return not self.is_array_file

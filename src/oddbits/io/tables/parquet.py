@@ -19,7 +19,7 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.space import Array
 from oddbits.io.tables.file import TableFile, TablePartition
 from oddbits.io.tables.nested import list_fields, list_named_columns
-from oddbits.io.tables.source import CellChunk, build_frame, normalize_series
+from oddbits.io.tables.source import CellChunk
 
 CHUNKS_PER_READ = 2
 CHUNKS_PER_PARTITION = 16
@@ -58,7 +58,7 @@ class ParquetFile(TableFile):
 
     def read_stored_chunks(self, indices: Sequence[int]) -> Iterator[CellChunk]:
         start, stop = self.span or (0, self.row_count)
-        read_size = CHUNKS_PER_READ * self.get_chunk_row_count()
+        read_size = max(CHUNKS_PER_READ * self.get_chunk_row_count(), 8192 * self.keeps_lists)
         fields = [self.fields[index] for index in indices]
         scan = self.scan.select(
             _format_utc_offset(field.expression, field.dtype).alias(str(position))
@@ -68,7 +68,7 @@ class ParquetFile(TableFile):
             with self._guard_polars():
                 frame = scan.slice(offset, min(read_size, stop - offset)).collect()
             for rows in frame.iter_slices(self.get_chunk_row_count()):
-                yield CellChunk(build_frame(list(map(normalize_series, rows))))
+                yield CellChunk(self.normalize_frame(rows))
 
     def split(self) -> list[TablePartition]:
         starts = range(0, self.row_count, CHUNKS_PER_PARTITION * self.get_chunk_row_count())

@@ -13,7 +13,7 @@ def parse_regular_block(text: str, separator: str, width: int) -> pl.DataFrame |
     if "\r" in text and text.count("\r") != text.count("\r\n"):
         return None
     try:
-        data = text.rstrip("\r\n").encode()
+        data = text.rstrip("\r\n").encode() + b"\n"
     except UnicodeEncodeError:
         return None
     if (quotes := _find_paired_quotes(data, separator)) is None:
@@ -26,7 +26,7 @@ def parse_regular_block(text: str, separator: str, width: int) -> pl.DataFrame |
     # Polars rejects long rows but pads short ones, so the total count of cells checks every row.
     if not len(quotes):
         return frame if data.count(ord(separator)) == len(frame) * (width - 1) else None
-    separators, line_ends = _find_bytes(data, separator), _find_bytes(data + b"\n", "\n")
+    separators, line_ends = _find_bytes(data, separator), _find_bytes(data, "\n")
     quoted_count = np.diff(separators.searchsorted(quotes))[::2].sum()
     if len(separators) - quoted_count != len(frame) * (width - 1):
         return None

@@ -4,7 +4,7 @@ __lazy_modules__ = ["pandas", "polars"]
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -26,6 +26,7 @@ type Cells = pl.DataFrame | Array
 
 MAX_COLUMN_COUNT = 20_000
 CHUNK_CELL_COUNT = 1 << 19
+MAX_LIST_ROW_COUNT = 2048
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class TableSource(ABC):
     """Whether numbers are stored as text, with the separators of the writer's locale."""
     is_sparse = False
     """Whether each row has its own keys, and may omit those of missing cells."""
+    keeps_lists = False
+    """Whether `read_chunks` leaves lists as they are stored. A reader of vectors sets it."""
     is_array = False
     """Whether the source is a numeric array."""
 
@@ -66,7 +69,19 @@ class TableSource(ABC):
             self.names = self.names + [name for name, indices in matches if not indices]
 
     def get_chunk_row_count(self) -> int:
-        return max(CHUNK_CELL_COUNT // len(self.names), 256)
+        row_count = max(CHUNK_CELL_COUNT // len(self.names), 256)
+        return min(row_count, MAX_LIST_ROW_COUNT) if self.keeps_lists else row_count
+
+    def normalize_frame(self, columns: Iterable[pl.Series]) -> pl.DataFrame:
+        """Return the columns as `normalize_series` converts them."""
+        return build_frame(
+            [
+                cells
+                if self.keeps_lists and isinstance(cells.dtype, pl.List | pl.Array)
+                else normalize_series(cells)
+                for cells in columns
+            ]
+        )
 
 
 def validate_column_count(width: int, source_name: str) -> None:

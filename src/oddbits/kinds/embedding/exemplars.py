@@ -1,4 +1,4 @@
-"""Quantised training vectors, from which a reason names the nearest."""
+"""Quantized training vectors, from which a reason names the nearest."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from statistics import mode
 from typing import Any, Self
@@ -11,6 +11,7 @@ import numpy as np
 
 from oddbits.core.counting import track_training_chunks
 from oddbits.core.errors import OddbitsError, validate_integer
+from oddbits.core.finding import Finding
 from oddbits.core.kind import Chunk, Corruption, DriftFeature, Kind, Preview, TrainingSet
 from oddbits.core.options import TABLE_FILE_OPTION_NAMES, ReadOptions
 from oddbits.core.score import Evidence
@@ -18,7 +19,7 @@ from oddbits.core.space import Array, Batch, Space
 from oddbits.io import tables
 from oddbits.io.files import is_path_input
 from oddbits.io.tables.names import format_list
-from oddbits.io.tables.vectors import has_vector_column
+from oddbits.io.tables.vectors import has_vector_column, select_readable
 from oddbits.kinds.embedding import corruptions
 from oddbits.kinds.embedding.exemplars import Exemplars
 from oddbits.kinds.embedding.reading import RESOLUTION, VectorReader, encode_chunks
@@ -64,10 +65,14 @@ class Embeddings(Kind, tag="kind.embedding"):
     @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:
         reader = VectorReader(options)
-        rows = reader.read_rows(data)
-        head = list(islice(rows, HEAD_ROW_COUNT))
-        if not (lengths := [len(row.vector) for row in head if not isinstance(row.vector, str)]):
-            cause = head[0].vector if head else "the data is empty"
+        chunks, head = reader.read(data), []
+        while sum(len(chunk.vectors) for chunk in head) < HEAD_ROW_COUNT and (
+            chunk := next(chunks, None)
+        ):
+            head.append(chunk)
+        vectors = [vector for chunk in head for vector in chunk.vectors[:HEAD_ROW_COUNT]]
+        if not (lengths := list(map(len, select_readable(vectors)))):
+            cause = vectors[0] if vectors else "the data is empty"
             hint = "; if a delimited file was split at the wrong character, use --separator"
             hint *= is_path_input(data)
             raise OddbitsError(f"found no vector in the first rows: {cause}{hint}")
@@ -75,7 +80,7 @@ class Embeddings(Kind, tag="kind.embedding"):
             "the vector length", mode(lengths), 2, MAX_DIMENSION_COUNT
         )
         max_count = min(MAX_TRAINING_COUNT, MAX_TRAINING_VALUE_COUNT // dimension_count)
-        records = _iterate_records(encode_chunks([chain(head, rows)], dimension_count))
+        records = _iterate_records(encode_chunks(chain(head, chunks), dimension_count))
         samples, total_count = sample_reservoir(
             records, options.sample or max_count, options.seed, np.concatenate
         )
@@ -100,7 +105,7 @@ class Embeddings(Kind, tag="kind.embedding"):
 
     def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
         reader = VectorReader(options, self.columns, self.id_column)
-        return encode_chunks(reader.read_sources(data, incremental=True), self.dimension_count)
+        return encode_chunks(reader.read(data, incremental=True), self.dimension_count)
 
     def describe(self) -> dict[str, str]:
         source = f", from {format_list(self.columns, 3)}" if self.columns else ""
@@ -114,17 +119,24 @@ class Embeddings(Kind, tag="kind.embedding"):
 
     def explain(
         self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence
-    ) -> list[str]:
+    ) -> list[Finding]:
         median, pool = self.exemplars.median_similarity, "stored " * self.is_subsampled
         digits = 2 if median < 0.95 else 3
+        template = (
+            f"the nearest {pool}training sample is index {{index}}, at cosine similarity "
+            f"{{value:.{digits}f}} (the training median is {{expected:.{digits}f}})"
+        )
+        indices, similarities = self.exemplars.find_nearest(chunk.batch[rows])
         return [
-            f"the nearest {pool}training sample is index {index}, at cosine similarity "
-            f"{similarity:.{digits}f} (the training median is {median:.{digits}f})"
-            + "; its direction is rare despite that neighbour"
-            * bool(similarity >= median)
-            for index, similarity in zip(
-                *self.exemplars.find_nearest(chunk.batch[rows]), strict=True
+            Finding(
+                "unfamiliar" if similarity < median else "rare",
+                template + "; its direction is rare despite that neighbor" * (similarity >= median),
+                "cosine similarity",
+                similarity,
+                expected=median,
+                details={"index": index},
             )
+            for index, similarity in zip(indices.tolist(), similarities.tolist(), strict=True)
         ]
 
     def build_previews(self, chunk: Chunk, rows: Array, terms: Array | None) -> list[Preview]:

@@ -1,8 +1,8 @@
 """Reading of vectors from any input, and their encoding as rounded unit vectors."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import batched, chain
-from typing import Any
+from itertools import batched
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,20 +14,26 @@ from oddbits.io.files import is_path_input
 from oddbits.io.tables import open_tables
 from oddbits.io.tables.names import format_list, locate_columns, match_columns, resolve_column
 from oddbits.io.tables.parsing import format_cell
-from oddbits.io.tables.source import TableSource
+from oddbits.io.tables.source import MAX_LIST_ROW_COUNT, TableSource, get_column
 from oddbits.io.tables.vectors import (
-    VectorRow,
+    Vectors,
     list_content_columns,
     parse_vector,
+    parse_vectors,
     read_head_vectors,
-    read_vector_rows,
+    select_readable,
 )
 from oddbits.numerics.sphere import normalize_rows
 
 RESOLUTION = 2.0**-16
 """Each coordinate of a unit vector is rounded to a multiple of this, so it has a code length."""
-CHUNK_VALUE_COUNT = 1 << 19
 MIN_LABEL_ROW_COUNT = 8
+
+
+class VectorChunk(NamedTuple):
+    vectors: Vectors
+    ids: list[str] | None = None
+    groups: list[str] | None = None
 
 
 class VectorReader:
@@ -37,29 +43,43 @@ class VectorReader:
         self, options: ReadOptions, columns: Sequence[str] = (), id_column: str | None = None
     ) -> None:
         self.options, self.columns, self.id_column = options, list(columns), id_column
+        self.is_fitted = bool(columns)
 
-    def read_rows(self, data: Any) -> Iterator[VectorRow]:
-        """Yield each vector. Its labels are its id and its group, each as text or None."""
-        return chain.from_iterable(self.read_sources(data))
-
-    def read_sources(self, data: Any, incremental: bool = False) -> Iterator[Iterator[VectorRow]]:
-        """Yield the rows of each file, or with `incremental`, of each burst on a pipe."""
+    def read(self, data: Any, incremental: bool = False) -> Iterator[VectorChunk]:
+        """Yield the vectors in chunks. With `incremental`, a pipe is read as its rows arrive."""
         options = self.options
         is_list = isinstance(data, list | tuple) or getattr(data, "ndim", 0) == 1
         if is_list and not is_path_input(data) and not all(isinstance(x, dict) for x in data):
-            if name := options.column or options.group:
+            if not self.is_fitted and (name := options.column or options.group):
                 raise OddbitsError(f"a list of vectors has no column {name}")
-            yield (VectorRow(parse_vector(cell), (None, None)) for cell in data)
+            for cells in batched(data, MAX_LIST_ROW_COUNT, strict=False):
+                yield VectorChunk(list(map(parse_vector, cells)))
             return
-        yield from map(self._read_source, open_tables(data, options, self.columns, incremental))
+        for source in open_tables(data, options, self.columns, incremental):
+            yield from self._read_source(source)
 
-    def _read_source(self, source: TableSource) -> Iterator[VectorRow]:
-        label_indices = self._locate_id(source), _locate_option(self.options.group, source)
-        requested = [index for index in label_indices if index is not None]
-        for vector, cells in read_vector_rows(source, self._locate_vector(source), requested):
-            texts = map(format_cell, cells)
-            labels = [None if index is None else next(texts) for index in label_indices]
-            yield VectorRow(vector, labels)
+    def _read_source(self, source: TableSource) -> Iterator[VectorChunk]:
+        source.keeps_lists = True
+        labels = [self._locate_id(source), self._locate_label(self.options.group, source)]
+        indices = self._locate_vector(source)
+        columns = [*indices, *(index for index in labels if index is not None)]
+        for chunk in source.read_chunks(columns):
+            vectors = parse_vectors(chunk.cells[:, : len(indices)])
+            if chunk.errors:
+                vectors = [chunk.errors.get(row, vector) for row, vector in enumerate(vectors)]
+            ids, groups = (
+                None
+                if index is None
+                else list(map(format_cell, get_column(chunk.cells, columns.index(index))))
+                for index in labels
+            )
+            yield VectorChunk(vectors, ids, groups)
+
+    def _locate_label(self, name: str | None, source: TableSource) -> int | None:
+        """Locate the column of an option. A bare matrix lacks those of the training table."""
+        if not name or (self.is_fitted and self._is_bare_matrix(source) and not name.isdecimal()):
+            return None
+        return resolve_column(name, source.names, source.name)
 
     def _is_bare_matrix(self, source: TableSource) -> bool:
         """Return whether the columns are unnamed, and not laid out like the training data."""
@@ -70,7 +90,7 @@ class VectorReader:
             if self._is_bare_matrix(source):
                 return None
             return next(iter(match_columns([self.id_column], source.names)[0]), None)
-        if (index := _locate_option(self.options.id, source)) is not None:
+        if (index := self._locate_label(self.options.id, source)) is not None:
             self.id_column = source.names[index]
         return index
 
@@ -91,31 +111,38 @@ class VectorReader:
         return indices
 
 
-def encode_chunks(sources: Iterable[Iterator[VectorRow]], dimension_count: int) -> Iterator[Chunk]:
-    """Encode each source in chunks, whose `raw_values` hold the group of each readable row."""
-    offset, size = 0, CHUNK_VALUE_COUNT // dimension_count
-    for block in chain.from_iterable(batched(rows, size, strict=False) for rows in sources):
-        vectors, errors = np.ones((len(block), dimension_count)), {}
-        for index, (vector, _) in enumerate(block):
-            if isinstance(vector, str):
-                errors[index] = vector
-            elif len(vector) != dimension_count:
-                errors[index] = f"the vector has {len(vector):,} values, not {dimension_count:,}"
-            else:
-                vectors[index] = vector
+def encode_chunks(chunks: Iterable[VectorChunk], dimension_count: int) -> Iterator[Chunk]:
+    """Encode each chunk. Its `raw_values` hold the group of each readable row."""
+    offset = 0
+    for vectors, ids, groups in chunks:
+        matrix, errors = _stack_vectors(vectors, dimension_count)
         for mask, message in [
-            (~np.isfinite(vectors).all(1), "the vector has a NaN, infinite or missing value"),
-            (~vectors.any(1), "the vector is zero, so it has no direction"),
+            (~np.isfinite(matrix).all(1), "the vector has a NaN, infinite or missing value"),
+            (~matrix.any(1), "the vector is zero, so it has no direction"),
         ]:
             errors |= dict.fromkeys(np.flatnonzero(mask).tolist(), message)
-        ids, groups = np.array([row.labels for row in block], object).T
         yield Chunk(
-            _fill_ids(ids, np.arange(offset, offset + len(block))),
-            encode_vectors(np.delete(vectors, list(errors), 0)),
+            np.array(ids, object) if ids else np.arange(offset, offset + len(matrix)),
+            encode_vectors(np.delete(matrix, list(errors), 0) if errors else matrix),
             dict(sorted(errors.items())),
-            np.delete(groups, list(errors)),
+            np.delete(np.array(groups or [None] * len(matrix), object), list(errors)),
         )
-        offset += len(block)
+        offset += len(matrix)
+
+
+def _stack_vectors(vectors: Vectors, dimension_count: int) -> tuple[Array, dict[int, str]]:
+    """Return an N×D matrix, and the errors of the rows that have no such vector."""
+    if isinstance(vectors, np.ndarray) and vectors.shape[1] == dimension_count:
+        return vectors, {}
+    matrix, errors = np.ones((len(vectors), dimension_count)), {}
+    for index, vector in enumerate(vectors):
+        if isinstance(vector, str):
+            errors[index] = vector
+        elif len(vector) != dimension_count:
+            errors[index] = f"the vector has {len(vector):,} values, not {dimension_count:,}"
+        else:
+            matrix[index] = vector
+    return matrix, errors
 
 
 def encode_vectors(vectors: Array) -> Batch:
@@ -125,28 +152,21 @@ def encode_vectors(vectors: Array) -> Batch:
     return (directions / RESOLUTION).round() * RESOLUTION + 0.0  # −0.0 becomes 0.0.
 
 
-def _fill_ids(names: Array, positions: Array) -> Array:
-    """Return `names`, with the position in place of each None."""
-    is_unnamed = np.array([name is None for name in names])
-    return positions if is_unnamed.all() else np.where(is_unnamed, positions.astype(str), names)
-
-
-def _locate_option(name: str | None, source: TableSource) -> int | None:
-    return resolve_column(name, source.names, source.name) if name else None
-
-
 def _is_matrix(source: TableSource, indices: list[int]) -> bool:
     """Return whether all columns of `source` together form the vectors."""
     is_whole = len(indices) == len(source.names)
     return is_whole and (
-        source.is_array or len(indices) == 1 or bool(read_head_vectors(source, indices))
+        source.is_array
+        or len(indices) == 1
+        or bool(select_readable(read_head_vectors(source, indices)))
     )
 
 
 def _select_vector_columns(source: TableSource, indices: list[int]) -> list[int]:
     """Return `indices` if they are all coordinates, or else the only one that holds vectors."""
     names = np.array(source.names, object)[indices]
-    if head := read_head_vectors(source, indices):
+    vectors = read_head_vectors(source, indices)
+    if head := select_readable(vectors):
         values = np.nan_to_num(head)
         is_integer = (values == values.round()).all(0) & (np.abs(values).max(0) > 0)
         if len(head) >= MIN_LABEL_ROW_COUNT and 0 < is_integer.mean() < 0.5:
@@ -155,9 +175,9 @@ def _select_vector_columns(source: TableSource, indices: list[int]) -> list[int]
                 f"{format_list(names[is_integer].tolist())}; exclude them with --ignore or --id"
             )
         return indices
-    candidates = [index for index in indices[:100] if read_head_vectors(source, [index])]
+    candidates = [i for i in indices[:100] if select_readable(read_head_vectors(source, [i]))]
     if len(candidates) != 1:
-        cause = next((row.vector for row in read_vector_rows(source, indices)), "there are no rows")
+        cause = vectors[0] if vectors else "there are no rows"
         raise OddbitsError(
             f"cannot select the vectors among the columns of {source.name} "
             f"({format_list(names.tolist())}); name a column of vectors with --column, or exclude "

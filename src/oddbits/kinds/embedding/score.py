@@ -9,7 +9,7 @@ from oddbits.scores.likelihood import Ratio
 def build_vector_score(choice: Choice) -> Score:
     """Combine the model's density with that of the reference.
 
-    The directions from the centre do not show that a vector is far from the centre, which is all
+    The directions from the center do not show that a vector is far from the center, which is all
     that distinguishes an outlier if the training vectors form one cluster.
     """
     return combine_with_density(choice, Ratio(choice.reference))
