@@ -443,7 +443,8 @@ class Detector(OutlierMixin, BaseEstimator):
         data = convert_input(data, self._fitted.kind)
         expected_count = getattr(self, "n_features_in_", None)
         is_matrix = isinstance(data, np.ndarray) and data.ndim == 2
-        if is_matrix and expected_count not in (None, data.shape[1]):
+        is_positional = not hasattr(self, "feature_names_in_")  # The kind matches named columns.
+        if is_matrix and is_positional and expected_count not in (None, data.shape[1]):
             raise OddbitsError(
                 f"X has {data.shape[1]} features, but Detector is expecting {expected_count} "
                 "features as input"

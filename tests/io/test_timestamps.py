@@ -37,7 +37,7 @@ NOTATIONS = {
     "Q3 2024": "2024-07-01",
     "2024-01-01/2024-01-07": "2024-01-01",
     **dict.fromkeys(["2023-02-29", "2024-01-31 13:61", "2024-01-31 13:05+24:00"], "NaT"),
-    **dict.fromkeys(["1.2.10", "1234-05", "12340101", "Jan 31", "", "2024-01-31\0"], "NaT"),
+    **dict.fromkeys(["1.2.10", "1234-05", "20240219-0019", "Jan 31", "", "2024-01-31\0"], "NaT"),
 }
 
 
@@ -64,6 +64,19 @@ def test_a_log_line_has_the_time_of_the_same_table_cell():
     expected = np.array([NOTATIONS[text] for text in texts], "datetime64[us]")
     lines = [f"host7 [{text}] INFO 12 jobs" for text in texts]
     assert_array_equal(to_datetimes(parse_line_times(lines)), expected)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("I0301 10:00:00.5 12 main.go:7] up", "2000-03-01T10:00:00.5"),
+        ("03-17 16:16:07.071  1702  2395 D Window", "2000-03-17T16:16:07.071"),
+        ("type=LOGIN msg=audit(1489636960.072:19623791): pid=1", "2017-03-16T04:02:40.072"),
+        ("Mar  4 05:06:07 INFO 2024 rows", "2000-03-04T05:06:07"),
+    ],
+)
+def test_log_times_without_a_year(line, expected):
+    assert to_datetimes(parse_line_times([line])) == np.datetime64(expected)
 
 
 @pytest.mark.parametrize("separator", "-/")

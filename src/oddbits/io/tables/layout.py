@@ -87,9 +87,7 @@ def detect_layout(
         index = found
     else:
         return _create_headerless_layout(block, rows)
-    start = index + 1
-    while start < block.start and _is_annotation(block, rows[start], start):
-        start += 1
+    start = _skip_annotations(block, rows, index + 1)
     header = _align_header(rows[index], body := rows[start:], is_aligned)
     header = [*header, *[""] * (block.width - len(header) if index < block.start else 0)]
     width = len(header)
@@ -132,7 +130,10 @@ def _find_header(block: Block, rows: Sequence[Row], is_aligned: bool) -> int | N
         is_title = len(names) >= block.width and not block.is_full(names)
         if index < start and is_wide and not is_title and not _is_sample(block, names, index):
             distinct = {name for name in names[: block.width] if name and not is_unit(name)}
-            name_count = sum(classify_cell(name) != CellType.NUMBER for name in distinct)
+            types = Counter(
+                map(classify_cell, distinct)
+            )  # One date is metadata, several are names.
+            name_count = len(distinct) - types[CellType.NUMBER] - (types[CellType.DATE] == 1)
             scores[index] = name_count / (2 if row[0].startswith("#") else 1)
     best = [index for index in scores if scores[index] >= 0.75 * max(scores.values())]
     if len(block.column_types) == 1 and best == [0, 1] and scores[0] >= scores[1]:
@@ -157,14 +158,21 @@ def _is_sample(block: Block, row: Row, index: int) -> bool:
     return has_placeholder or len(recurrences) >= (count_filled(row) / 2 if mismatch_count else 1)
 
 
-def _is_annotation(block: Block, row: Row, index: int) -> bool:
-    """Return whether a row above the block holds units, types, descriptions or a rule."""
-    match_count, mismatch_count = block.compare_types(row)
-    cells = [cell for cell in row if not is_missing(cell)]
-    if cells and all(map(is_unit, cells)) and (mismatch_count or len(row) < block.width):
-        # In a narrow table, one word among numbers is more likely an invalid cell than a unit.
-        return block.width > 2 or len(cells) > 1 or not cells[0].isalpha()
-    return mismatch_count > max(1, 2 * match_count) and not _is_sample(block, row, index)
+def _skip_annotations(block: Block, rows: Sequence[Row], start: int) -> int:
+    """Return the index of the first data row, below any rows of units, types or descriptions.
+
+    One or two rows of words without any unit may be invalid samples, so they are data.
+    """
+    stop = start
+    while stop < block.start and not _is_sample(block, rows[stop], stop):
+        match_count, mismatch_count = block.compare_types(rows[stop])
+        if match_count > mismatch_count / 2 or not (
+            mismatch_count or any(map(is_unit, rows[stop]))
+        ):
+            break
+        stop += 1
+    cells = [cell for row in rows[start:stop] for cell in row if not is_missing(cell)]
+    return stop if stop > start + 2 or any(map(is_unit, cells)) else start
 
 
 def _has_row_names(header: Row, body: Sequence[Row]) -> bool:
@@ -179,11 +187,12 @@ def _has_row_names(header: Row, body: Sequence[Row]) -> bool:
 
 
 def _create_headerless_layout(block: Block, rows: Sequence[Row]) -> Layout:
-    is_data = (
-        block.is_full(row) and not row[0].startswith("#") and not _is_annotation(block, row, index)
+    samples = (
+        index
         for index, row in enumerate(rows[: block.start])
+        if block.is_full(row) and not row[0].startswith("#") and _is_sample(block, row, index)
     )
-    start = next((index for index, value in enumerate(is_data) if value), block.start)
+    start = next(samples, block.start)
     body = rows[start:]
     lengths = Counter(map(len, body))
     width = max([block.width, *(n for n in lengths if lengths[n] > max(2, len(body) / 10))])

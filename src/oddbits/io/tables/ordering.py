@@ -49,9 +49,9 @@ def sort_by_time(
 
 def _read_head(file: TableFile, name: str | None = None) -> dict[str, list[str]]:
     """Return the first cells that are not empty, of the column `name` or else of all columns."""
-    indices = {name: index for index in match_columns([name], file.names)[0]} if name else None
-    if indices is None:
-        indices = {key: index for index, key in enumerate(file.names[:MAX_TYPED_COLUMN_COUNT])}
+    indices = {key: index for index, key in enumerate(file.names[:MAX_TYPED_COLUMN_COUNT])}
+    if name:
+        indices = dict(zip([name], match_columns([name], file.names)[0], strict=False))
     if file.layout:
         rows = file.layout.block.rows[file.layout.block.start :][:HEAD_ROW_COUNT]
         rows = [row for row in rows if not file.layout.block.compare_types(row)[1]]

@@ -25,15 +25,16 @@ _YEAR = r"(?:\d{4}|\d\d(?![\d:]))"
 _DATE = rf"""\d{{4}} [-/.] \d\d? [-/.] \d\d?+ | \d\d? [-/.] \d\d? [-/.] (?:\d\d){{1,2}}+
     | \d{{8}} | \d{{6}} (?=\ \d{{6}}\b) | {_DAY} [-/.\ ]* {_MONTH} [-/,\ ]* {_YEAR}
     | \d{{4}} [-/\ ] {_MONTH} [-/\ ] \d\d? | {_MONTH} [-/\ ]+ {_DAY} (?: [-/,\ ]+ {_YEAR} )?
-    | [IWEF]? \d{{4}} (?=\ \d\d:\d\d:\d\d)"""
+    | [IWEF]? \d\d -? \d\d (?=\ \d\d:\d\d:\d\d)"""
 _PERIOD = rf"""\d{{4}} (?: [-/M] \d\d | [-\ ]? Q\d | -W\d\d | [-\ ] {_MONTH} )
     | (?: {_MONTH} | Q\d ) [-\ ] \d{{4}}"""
 _TIMESTAMP = re.compile(
     rf"""\s* (?: (?:mon|tue|wed|thu|fri|sat|sun) [a-z]* ,? \ + )?
     (?: (?P<period> {_PERIOD} ) | (?P<date> {_DATE} )
-        (?: (?: [-T_:,] | \ [-@] | ,?\ at )? \ * (?P<hour> \d\d?+ )
-            (?: [:.]? (?P<minute> \d\d?+ )
-                (?: [:.]? (?P<second> \d\d?+ ) (?: [.,:] (?P<fraction> \d+ ) )? )? )?
+        (?: (?: [T:,] | [-_] (?=\d\d?[:.]|\d{{6}}) | \ [-@] | ,?\ at )? \ * (?P<hour> \d\d?+ )
+            (?: (?: [:.] | (?=\d\d) ) (?P<minute> \d\d?+ )
+                (?: (?: [:.] | (?=\d\d) ) (?P<second> \d\d?+ )
+                    (?: [.,:] (?P<fraction> \d+ ) )? )? )?
             (?: (?:\ |\xe2\x80\xaf)? (?P<half> [AP] ) \.?M\.? )?
             \ * (?P<utc> Z | UTC | GMT )?
             (?: (?P<sign> [-+] ) (?P<hours> \d\d? ) (?: :? (?P<minutes> \d\d ) )? )?
@@ -46,8 +47,8 @@ LOG_TIMESTAMP = re.compile(
     rf"""\b (?: (?=\d|\w\d|\w\w\w\b) (?: {_DATE} ) (?: [-T_:] | ,?\ + | \ [-@]\  )
         (?: \d\d? [:.] \d\d? [:.] \d\d?+ | \d{{6}} )
         (?: [.,:] \d++ )? (?: \ [AP]M \b )? (?: Z | \ (?:UTC|GMT) )?
-        (?: \ ? [-+] [01]\d (?: :? [0-5]\d )? \b | (?: \ [A-Z]{{3,4}} )? \ (?:19|20)\d\d \b )?
-      | (?<![-.:=_/\w]) (?<!.{{11}}) 1\d{{9}} \.? \d{{0,9}} \b )""",
+        (?: \ ? [-+] [01]\d (?: :? [0-5]\d )? \b | (?: \ [A-Z]{{2,3}}T )? \ (?:19|20)\d\d \b )?
+      | (?: (?<![-.:=_/\w]) (?<!.{{11}}) | (?<=audit\() ) 1\d{{9}} \.? \d{{0,9}} \b )""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 LOG_CLOCK = re.compile(r"[0-9](?:[:.][0-9][0-9]?:[0-9]|[0-9]{5}|[0-9]\.[0-9][0-9]\.[0-9][0-9])")
@@ -160,8 +161,9 @@ def _weigh_date(
     start, stop = match.span("date" if match["date"] else "period")
     text = match.string[start:stop].lower()
     spans = [number.span() for number in _DIGITS.finditer(match.string, start, stop)]
-    if match["date"] and len(spans) == 1 and len(text) < 6:  # The month and day of glog.
-        month_day = [weigh(stop - 4, stop - 2), weigh(stop - 2, stop)]
+    if match["date"] and len(text) < 6 and text[-4:].replace(b"-", b"").isdigit():
+        # glog and logcat write only the month and the day.
+        month_day = [weigh(spans[0][0], spans[0][0] + 2), weigh(stop - 2, stop)]
         return (Form.FULL, [default_year * one, *month_day]) if default_year else None
     if text.isdigit():
         spans = [(start, stop - 4), (stop - 4, stop - 2), (stop - 2, stop)]
