@@ -11,10 +11,10 @@ os.environ.update({"OMP_NUM_THREADS": "1"} if "PYTEST_XDIST_WORKER" in os.enviro
 import numpy as np
 import pandas as pd
 import pytest
+import samples
 from hypothesis import settings
 
 from oddbits.core.options import ReadOptions
-from oddbits.kinds.table import Table
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -54,7 +54,8 @@ def orders():
 
 @pytest.fixture(scope="session")
 def fit_table():
-    return lambda data, **options: Table.fit(data, ReadOptions(**options))[0]
+    table = samples.require_kind("table")
+    return lambda data, **options: table.fit(data, ReadOptions(**options))[0]
 
 
 @pytest.fixture(scope="session")

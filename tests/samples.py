@@ -2,12 +2,21 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from scipy.ndimage import gaussian_filter
+
+from oddbits.core.kind import KINDS as REGISTERED_KINDS
 
 KINDS = ("image", "table", "text", "log", "dna", "embedding")
 """The kinds whose samples are independent."""
 STATEFUL_PARAMETERS = {"series": {"kind": "series"}, "session": {"session": r"job-\d+"}}
 """The parameters that select each other kind."""
+
+
+def require_kind(name):
+    """Return the class of another kind, or skip the test or module if its package was removed."""
+    pytest.importorskip(f"oddbits.kinds.{name}")
+    return REGISTERED_KINDS[name]
 
 
 def generate_images(count, seed=0, side=12, channels=1):

@@ -66,7 +66,7 @@ def select_model(method):
     return next(
         (kind, name)
         for kind, name in candidates
-        if method in list_methods(KINDS[kind], MODELS[name]())
+        if kind in KINDS and method in list_methods(KINDS[kind], MODELS[name]())
     )
 
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+import samples
 from xopen import xopen
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
 from oddbits.io.formats import validate_subset_target
 from oddbits.io.tables import write_table_subset
-from oddbits.kinds.text.kind import Text
 
 CONTENTS = {
     "csv": "n,msg\n1,hello\n2,bye\n",
@@ -26,7 +26,7 @@ def test_compressed_tables_are_read_and_written(suffix, compression, tmp_path):
     source, target = (tmp_path / f"{stem}.{suffix}.{compression}" for stem in ("t", "kept"))
     with xopen(source, "w", threads=0) as stream:
         stream.write(CONTENTS[suffix])
-    kind = Text(column="msg")
+    kind = samples.require_kind("text")(column="msg")
     (chunk,) = kind.read(source, ReadOptions())
     assert kind.decode(chunk.batch) == ["hello", "bye"]
     kind.write_subset(source, ReadOptions(), np.ones(2, bool), [target])
@@ -67,5 +67,7 @@ def test_the_content_decides_for_an_unknown_suffix(write_file, tmp_path):
     with pytest.raises(OddbitsError, match="must end in"):
         write_table_subset(path, ReadOptions(), [], keep, tmp_path / "kept.csv")
     with pytest.raises(OddbitsError, match="must end in"):
-        Text().write_subset(path, ReadOptions(), np.ones(3, bool), [tmp_path / "kept.fasta"])
+        samples.require_kind("text")().write_subset(
+            path, ReadOptions(), np.ones(3, bool), [tmp_path / "kept.fasta"]
+        )
     assert sorted(file.name for file in tmp_path.iterdir()) == ["kept.tsv", "t.txt"]

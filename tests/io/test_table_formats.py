@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import samples
 from numpy.testing import assert_array_equal
 from xlsxwriter import Workbook
 from xopen import xopen
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
-from oddbits.kinds.table import Table
+
+Table = samples.require_kind("table")
 
 
 def to_csv(rows, **options):

@@ -11,9 +11,6 @@ import samples
 from numpy.testing import assert_array_equal
 
 from oddbits.core.options import ReadOptions
-from oddbits.kinds.embedding.kind import Embeddings
-from oddbits.kinds.table import Table
-from oddbits.kinds.text.kind import Text
 
 ROWS = samples.generate_table(12, 1)
 CSV = ROWS.to_csv(index=False)
@@ -54,7 +51,7 @@ class BurstStream(io.RawIOBase):
 
 @pytest.fixture(scope="module")
 def kind():
-    return Table.fit(samples.generate_table(200), ReadOptions())[0]
+    return samples.require_kind("table").fit(samples.generate_table(200), ReadOptions())[0]
 
 
 def read_rows(kind, data):
@@ -82,10 +79,13 @@ def test_bursts_give_the_rows_of_the_file(kind, name, burst_size, tmp_path, monk
 def test_each_row_is_read_before_the_next_is_written(kind, name, monkeypatch):
     content, options = VARIANTS.get(name, CSV.encode()), ReadOptions()
     if name == "text column":
-        kind, options = Text(), ReadOptions(column="country")
+        kind, options = samples.require_kind("text")(), ReadOptions(column="country")
     elif name == "vectors":
         vectors = ROWS[["height", "weight"]]
-        kind, content = Embeddings.fit(vectors, options)[0], vectors.to_csv(index=False).encode()
+        kind, content = (
+            samples.require_kind("embedding").fit(vectors, options)[0],
+            vectors.to_csv(index=False).encode(),
+        )
     lines = content.splitlines(keepends=True)
     read_end, write_end = os.pipe()
     os.set_blocking(read_end, False)  # A reader that waits for more fails instead of hanging.

@@ -8,6 +8,7 @@ import threading
 
 import numpy as np
 import pytest
+import samples
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
@@ -15,7 +16,6 @@ from oddbits.io.sequences.sources import read_text_chunks
 from oddbits.io.tables import write_table_subset
 from oddbits.io.text import SAMPLE_SIZE, open_text
 from oddbits.kinds import detect_kind
-from oddbits.kinds.text.kind import Text
 
 
 def create_csv(words, row_count=300):
@@ -90,7 +90,7 @@ def test_an_early_invalid_byte_does_not_decide_for_later_text(write_file):
 def test_an_invalid_byte_is_an_error_row_in_text_and_json(write_file, read_rows):
     content = '{"a": "é"}\n'.encode() * 3 + b'{"a": "\xe9"}\n'
     assert "--encoding" in read_rows(write_file(content, "t.jsonl"))[4]
-    (chunk,) = Text().read(write_file(content, "t.txt"), ReadOptions())
+    (chunk,) = samples.require_kind("text")().read(write_file(content, "t.txt"), ReadOptions())
     assert list(chunk.errors) == [3]
     assert "--encoding" in chunk.errors[3]
 

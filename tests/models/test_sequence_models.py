@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 from oddbits.core.errors import OddbitsError
 from oddbits.core.model import Training
 from oddbits.core.space import Space
-from oddbits.kinds.dna.codon import Codon
-from oddbits.kinds.dna.corruptions import substitute_bases
 from oddbits.models.context import Context
 from oddbits.models.repeats import Repeats
 from oddbits.models.topics import Topics
@@ -20,6 +18,8 @@ from oddbits.numerics.bases import reverse_complement
 from oddbits.numerics.hash_index import build_index, find_rows
 from oddbits.numerics.ragged import pack, to_object_array
 
+Codon = pytest.importorskip("oddbits.kinds.dna.codon").Codon
+substitute_bases = pytest.importorskip("oddbits.kinds.dna.corruptions").substitute_bases
 DNA = Space("sequence", levels=np.array([6]))
 BYTES = Space("sequence", levels=np.array([256]))
 

@@ -8,8 +8,6 @@ import torch
 from oddbits import Detector, OddbitsError, load
 from oddbits.cli import run
 from oddbits.core.device import use_device
-from oddbits.kinds.image.adaptive.kernel import compute_statistics
-from oddbits.kinds.image.adaptive.tensors import compute_tensor_statistics
 from oddbits.nn.device import map_gpu_blocks, resolve_device
 from oddbits.nn.isolation import isolate_torch
 
@@ -48,8 +46,9 @@ def test_the_device_applies_to_each_call_and_is_not_stored(tmp_path, capsys):
 
 def test_the_adaptive_code_is_the_same_in_torch_and_in_the_kernel():
     images = np.random.default_rng(0).integers(256, size=(5, 9, 7, 3), dtype=np.uint8)
-    actual = map_gpu_blocks(compute_tensor_statistics, images, 2)
-    np.testing.assert_allclose(actual, compute_statistics(images), rtol=1e-6)
+    adaptive = pytest.importorskip("oddbits.kinds.image.adaptive")
+    actual = map_gpu_blocks(adaptive.compute_tensor_statistics, images, 2)
+    np.testing.assert_allclose(actual, adaptive.compute_statistics(images), rtol=1e-6)
 
 
 def test_cudnn_is_deterministic_without_tf32_only_inside_a_call(monkeypatch):

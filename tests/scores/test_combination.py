@@ -5,8 +5,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from oddbits.core.score import Examples
-from oddbits.kinds.image.learned_features import CorruptionClassifier, FeatureDensity
-from oddbits.kinds.image.score import ImageScore
 from oddbits.numerics.ranking import auroc
 from oddbits.scores.combination import Combination, HarmonicCombination, TailEstimator
 from oddbits.scores.likelihood import Ratio, Statistic
@@ -51,7 +49,8 @@ def test_only_a_small_ratio_surprisal_is_discounted_and_less_with_few_examples(c
 
     normal = Examples(build_image_evidence(np.random.default_rng(0).exponential(size=count)))
     plain, ratio = (
-        ImageScore([Statistic("m.x"), Ratio("m")])
+        pytest.importorskip("oddbits.kinds.image.score")
+        .ImageScore([Statistic("m.x"), Ratio("m")])
         .fit(normal)
         .compute_surprisals(build_image_evidence(SPAN))
         .T
@@ -61,8 +60,10 @@ def test_only_a_small_ratio_surprisal_is_discounted_and_less_with_few_examples(c
 
 def test_feature_density_recovers_a_gaussian():
     distribution = stats.multivariate_normal([1, -2], [[4, 1.5], [1.5, 1]], seed=0)
-    score = FeatureDensity(["m.x"], components=1).fit(
-        Examples(build_evidence(distribution.rvs(20_000)))
+    score = (
+        pytest.importorskip("oddbits.kinds.image.learned_features")
+        .FeatureDensity(["m.x"], components=1)
+        .fit(Examples(build_evidence(distribution.rvs(20_000))))
     )
     points = distribution.rvs(200)
     assert np.std(score(build_evidence(points)) + distribution.logpdf(points)) < 0.05
@@ -76,7 +77,9 @@ def test_the_corruption_classifier_gives_the_log_ratio_of_the_densities(shifts):
         for index, (noise, shift) in enumerate(zip(noises, shifts, strict=True))
     ]
     score, x = (
-        CorruptionClassifier(["m.x"]).fit(Examples(build_evidence(normal), copies)),
+        pytest.importorskip("oddbits.kinds.image.learned_features")
+        .CorruptionClassifier(["m.x"])
+        .fit(Examples(build_evidence(normal), copies)),
         np.arange(-2.0, 3),
     )
     expected = np.logaddexp.reduce([shift * x - shift**2 / 2 for shift in shifts])

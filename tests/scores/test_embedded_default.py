@@ -1,7 +1,7 @@
 import numpy as np
+import pytest
 
 from oddbits.core.score import Choice, Examples
-from oddbits.kinds.log.score import LogScore
 from oddbits.numerics.ranking import auroc
 from oddbits.scores.embedded import build_embedding_score
 from oddbits.scores.likelihood import Statistic
@@ -27,7 +27,9 @@ def test_either_member_detects_and_an_uninformative_one_costs_little():
 
 
 def test_a_frequent_log_template_does_not_mask_its_numbers():
-    kind_score = LogScore(Statistic("other"), "routine")
+    kind_score = pytest.importorskip("oddbits.kinds.log.score").LogScore(
+        Statistic("other"), "routine"
+    )
     score = build_embedding_score(CHOICE, kind_score).fit(Examples(draw_evidence(0)))
     evidence = draw_evidence(1, count=2) | {
         "routine": np.ones(2),

@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import samples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -127,6 +128,7 @@ def test_the_order_of_keys_does_not_matter(record, rng):
     ],
 )
 def test_a_json_table_remains_a_table(record, options, expected, tmp_path):
+    samples.require_kind(expected)
     path = write_lines(tmp_path / "data.jsonl", [json.dumps(record)] * 5)
     assert detect_kind(path, ReadOptions(**options)).name == expected
 

@@ -150,6 +150,7 @@ def test_small_images_get_maps_of_code_lengths_and_tables_get_none():
     detector = Detector(alpha=0.1, steps=30).fit(images)
     images[0, 2:6, 10:14, 0] = np.indices((4, 4)).sum(0) % 2 * 255
     assert np.abs(find_peak(detector.localize(images[:1])[0]) - (4, 12)).max() <= 3
+    samples.require_kind("table")
     with pytest.raises(OddbitsError, match="anomaly maps need images"):
         Detector(alpha=0.1).fit(samples.generate_table(30)).localize(samples.generate_table(2))
 

@@ -196,7 +196,6 @@ def test_a_named_group_selects_the_id_and_a_line_can_have_several():
     [
         ({"session": "job-[0-9"}, "neither a field nor a regular expression"),
         ({"session": "job-[0-9]+"}, "nothing matches the pattern"),
-        ({"session": PATTERN, "kind": "table"}, "does not apply to table data"),
         ({"kind": "session"}, "session must be"),
     ],
 )

@@ -18,8 +18,6 @@ from oddbits.core.options import ReadOptions
 from oddbits.io.sequences import partition as partitioning
 from oddbits.io.sequences import sources, streams
 from oddbits.kinds import detect_kind
-from oddbits.kinds.dna import Dna
-from oddbits.kinds.log import Log
 from oddbits.kinds.text import Text
 
 LINES = ["set the café alarm", "", "  what’s on today?", " \t", "last line"]
@@ -40,6 +38,7 @@ def text_detector():
 
 @pytest.fixture(scope="module")
 def log_detector():
+    samples.require_kind("log")
     return Detector().fit(samples.generate_log(400))
 
 
@@ -196,9 +195,10 @@ def test_a_reason_quotes_the_original_line(log_detector, text_detector):
     assert [reason[:18] for reason in reasons[2:]] == ["simpler than usual"] * 2 + ["empty"]
 
 
-@pytest.mark.parametrize("kind", [Text, Log])
+@pytest.mark.parametrize("name", ["text", "log"])
 @given(st.text("aB 12.?¿İé語", max_size=40).filter(str.strip))
-def test_a_preview_holds_the_line_and_all_of_its_bits(kind, line):
+def test_a_preview_holds_the_line_and_all_of_its_bits(name, line):
+    kind = samples.require_kind(name)
     (chunk,) = kind().read([line], ReadOptions())
     terms = np.full(len(chunk.batch[0]), -np.log(2))
     (preview,) = kind().build_previews(chunk, np.array([0]), [terms])
@@ -214,8 +214,9 @@ def test_mutation_draws_words_by_the_square_root_of_their_count():
     assert np.mean([line[0] == "b" for line in mutated]) == pytest.approx(0.5 / 3, abs=0.03)
 
 
-@pytest.mark.parametrize("kind", [Text, Log, Dna])
-def test_corruptions_give_new_readable_samples(kind):
+@pytest.mark.parametrize("name", ["text", "log", "dna"])
+def test_corruptions_give_new_readable_samples(name):
+    kind = samples.require_kind(name)
     (chunk,) = kind().read(samples.generate_inliers(kind.name, 30), ReadOptions())
     for corruption in kind().get_corruptions():
         corrupted = corruption.apply(chunk.batch, np.random.default_rng(0))
@@ -239,14 +240,16 @@ def test_corruptions_give_new_readable_samples(kind):
 )
 def test_kinds_are_detected(tmp_path, name, lines, kind):
     (tmp_path / name).write_text("\n".join(lines))
-    assert detect_kind(tmp_path / name).name == kind
+    expected = samples.require_kind(kind)
+    assert detect_kind(tmp_path / name) is expected
 
 
 def test_other_data_matches_no_sequence_kind(tmp_path):
+    kinds = list(map(samples.require_kind, ["dna", "log", "text"]))
     (tmp_path / "noise").write_bytes(np.random.default_rng(0).bytes(3_000))
     others = [None, 3, [], {}, [[1]], "-", "*.csv", "x" * 9_999, "\0", tmp_path, np.zeros(3)]
     for data in [*others, samples.generate_images(2), samples.generate_table(2)]:
-        assert [kind.match_input(data) for kind in (Dna, Log, Text)] == [0, 0, 0]
+        assert [kind.match_input(data) for kind in kinds] == [0, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -260,6 +263,7 @@ def test_other_data_matches_no_sequence_kind(tmp_path):
     ],
 )
 def test_degenerate_training_data_gives_finite_scores(kind, lines, outlier):
+    samples.require_kind(kind)
     scores = Detector(kind=kind, alpha=0.05).fit(lines).assess([*lines[:4], outlier]).score
     assert max(scores[:4]) < scores[4] < 1e29
 
