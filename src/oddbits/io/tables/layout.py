@@ -14,7 +14,7 @@ from oddbits.io.units import is_unit
 HEAD_ROW_COUNT = 400
 MAX_FOOTER_ROW_COUNT = 200
 _TOTAL_LABEL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
-_NOTE = re.compile(r"```$|[#(*©]|[^:]+: ")
+_NOTE = re.compile(r"[#(*©]|[^:]+: ")
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,9 @@ class Layout:
                 and all(map(is_value, others))
                 and not any(label in map(str.strip, other) for other in self.block.rows[:-1])
             )
-        is_prose = " " in label and 0 in self.block.column_types
-        return label == "```" or (
-            bool(is_prose or _NOTE.match(label)) and self._is_untyped(row, cells)
-        )
+        is_prose = _NOTE.match(label) or (" " in label and 0 in self.block.column_types)
+        is_short = len(row) < len(self.names) or self.block.filled_count > 2
+        return label == "```" or bool(is_prose and is_short and self._is_untyped(row, cells))
 
     def _is_untyped(self, row: Row, cells: list[str]) -> bool:
         match_count, mismatch_count = self.block.compare_types(row)
