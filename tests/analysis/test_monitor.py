@@ -123,3 +123,36 @@ def test_invalid_arguments_are_rejected(detector):
             detector.monitor(run_length)
     with pytest.raises(OddbitsError, match="bare str"):
         Detector().fit(samples.generate_text(200)).monitor().update("one line")
+
+
+def test_each_incident_has_its_times_and_is_resolved(detector, stream):
+    monitor = detector.monitor(100_000)
+    alarms, (first, second) = monitor.update(stream), monitor.events()
+    assert [(event.number, event.start) for event in (first, second)] == [
+        (alarm.event_number, alarm.start) for alarm in alarms
+    ]
+    assert (first.state, second.state) == ("resolved", "open") and 179 <= first.end < 200
+    assert first.count >= 28 and "weight" in first.reason
+    assert alarms[0].examples[0]["findings"][0]["text"] in alarms[0].examples[0]["reason"]
+
+
+def test_a_new_template_opens_another_incident_during_a_lasting_one():
+    inliers = ["INFO request served", "INFO cache refreshed"] * 300
+    monitor = Detector("log").fit(inliers).monitor(10_000)
+    assert monitor.update(inliers * 5) == []
+    lines = ["ERROR disk is full"] * 200 + ["ERROR disk is full", "FATAL out of memory"] * 50
+    alarms = monitor.update(lines)
+    assert [alarm.keys for alarm in alarms] == [("ERROR disk is full",), ("FATAL out of memory",)]
+
+
+def test_a_state_file_has_one_writer_and_stays_private(detector, tmp_path):
+    detector.monitor().save(path := tmp_path / "state")
+    assert path.stat().st_mode & 0o777 == 0o600
+    first, second = detector.monitor(state=path), detector.monitor(state=path)
+    first.update(samples.generate_table(5, 1))
+    path.chmod(0o640)
+    first.save(path)
+    with pytest.raises(OddbitsError, match="another monitor has changed"):
+        second.save(path)
+    assert detector.monitor(state=path).sample_count == 5
+    assert path.stat().st_mode & 0o777 == 0o640

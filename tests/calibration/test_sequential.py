@@ -18,7 +18,6 @@ def draw_autoregression(rng, count):
 GENERATORS = {
     "independent": lambda rng, count: rng.normal(size=count),
     "tied": lambda rng, count: rng.poisson(0.7, count).astype(float),
-    "constant": lambda rng, count: np.zeros(count),
     "autoregressive": draw_autoregression,
 }
 
@@ -43,6 +42,24 @@ def test_mean_run_length_is_at_least_the_requested_value(name, calibration_count
         detections = find_detections(create_test(scores, 200, seed), GENERATORS[name](rng, 1000))
         run_lengths.append(detections[0].index + 1 if detections else 1000)
     assert 200 <= np.mean(run_lengths) < 900
+
+
+@pytest.mark.parametrize("outlier_count", [0, 10])
+def test_tied_low_scores_never_alarm_but_a_rise_does(outlier_count):
+    test = create_test(np.repeat([0.0, 1.0], [500, outlier_count]), 100)
+    assert not find_detections(test, np.zeros(20_000))
+    assert find_detections(test, np.ones(20))[0].index <= 5
+
+
+@pytest.mark.parametrize("run_length", [1_000, 43_200, 10**9])
+def test_extreme_scores_alarm_at_once_despite_dependence(run_length):
+    rng = np.random.default_rng(0)
+    calibration = Calibration.from_scores(draw_autoregression(rng, 2000), np.ones(2000), "forward")
+    test = SequentialTest(calibration, run_length, min_block_length=200)
+    scores = draw_autoregression(rng, 600)
+    scores[[100, 200, 201]], scores[500:] = 30, 30
+    index, start = find_detections(test, scores)[0]
+    assert start == 500 < index < 505
 
 
 def test_one_sigma_shift_is_detected_and_located_within_15_samples():
@@ -101,7 +118,7 @@ def test_low_scores_do_not_make_later_inliers_alarm():
 def test_detections_do_not_depend_on_chunking(offsets):
     rng = np.random.default_rng(0)
     test = create_test(GENERATORS["tied"](rng, 100), 50)
-    scores = GENERATORS["tied"](rng, 400) + (np.arange(400) > 300)
+    scores = GENERATORS["tied"](rng, 400) + (np.arange(400) > 300) + 50 * (np.arange(400) > 380)
     state, detections = test.create_state(), []
     for chunk in np.split(scores, sorted(offsets)):
         state = deepcopy(state)

@@ -1,7 +1,9 @@
+import gzip
 import json
 import subprocess
 import sys
-from contextlib import chdir
+from contextlib import chdir, redirect_stdout
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -49,17 +51,64 @@ def test_growing_file_is_resumed_and_a_new_file_continues_the_stream(lines, tmp_
     assert alarms == expected
 
 
-def test_sigkill_after_an_alarm_neither_loses_nor_repeats_it(lines, capfd):
+def test_each_file_resumes_at_a_complete_record_and_survives_rotation(detector, lines, capfd):
+    def count_samples():
+        run_monitor(capfd, "input", "--state", "state")
+        return detector.monitor(state="state").sample_count
+
+    (directory := Path("input")).mkdir()
+    (directory / "a.csv").write_text("".join(lines[:21]) + lines[21][:3])
+    (directory / "b.csv").write_text("".join(lines[:11]))
+    assert count_samples() == count_samples() == 30
+    (directory / "a.csv").write_text("".join(lines[:31]))
+    assert count_samples() == 40
+    (directory / "a-1.csv.gz").write_bytes(gzip.compress("".join(lines[:36]).encode()))
+    (directory / "a.csv").write_text("".join([lines[0], *lines[50:57]]))
+    (directory / "c.csv").write_text("".join(lines[:11]))  # Equal content is not a replay.
+    assert count_samples() == 40 + 5 + 7 + 10
+
+
+def test_a_killed_monitor_loses_no_alarm_and_only_replay_skips(detector, lines, capfd, monkeypatch):
+    def run_on_pipe(*arguments):
+        with Path("stream.csv").open() as stdin:
+            monkeypatch.setattr(sys, "stdin", stdin)
+            assert run(["monitor", "model", "-", *arguments]) == 0
+        return capfd.readouterr().out
+
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(COMMAND, **pipes) as process:
+    with subprocess.Popen([*COMMAND, "--silence", "1"], **pipes) as process:
         process.stdin.write("".join(lines[:120]))
         process.stdin.flush()
         output = process.stdout.readline()  # It arrives while standard input is still open.
+        while "No sample arrived" in output:  # The first run may have to compile kernels.
+            output = process.stdout.readline()
+        assert "No sample arrived" in process.stdout.readline()
+        assert run(["monitor", "model", "stream.csv", "--state", "state"]) == 2
+        assert "in use by another monitor" in capfd.readouterr().err
         process.kill()
-        output += process.stdout.read()
-    replay = subprocess.run(COMMAND, input="".join(lines), capture_output=True, text=True)
-    assert "Resuming after the first 119 samples" in replay.stderr
-    assert parse_alarms(output + replay.stdout) == run_monitor(capfd, "stream.csv")
+    output += run_on_pipe("--state", "state", "--replay")
+    expected = run_on_pipe()
+    assert parse_alarms(output) == parse_alarms(expected)
+    assert detector.monitor(state="state").sample_count == 260
+    assert len(parse_alarms(run_on_pipe("--state", "state"))) == 2
+    assert detector.monitor(state="state").sample_count == 520
+
+
+def test_an_alarm_that_cannot_be_printed_is_repeated_with_its_id(lines, capfd):
+    arguments = ["monitor", "model", "stream.csv", "--events", "events.jsonl"]
+    with redirect_stdout(None):
+        assert run([*arguments, "--state", "state"]) == 2
+    ids = []
+    for state_arguments in ["--state", "state"], []:
+        assert run([*arguments, *state_arguments]) == 0
+        ids.append([json.loads(line)["id"] for line in capfd.readouterr().out.splitlines()])
+    assert ids[0] == ids[1] and len(set(ids[0])) == 2
+    events = pd.read_json("events.jsonl", lines=True).tail(3)
+    assert events[["number", "state"]].to_numpy().tolist() == [
+        [0, "open"],
+        [0, "resolved"],
+        [1, "open"],
+    ]
 
 
 def test_state_file_cannot_replace_an_input(lines, capfd):

@@ -76,7 +76,7 @@ def test_guide_leads_to_an_alert_and_a_graceful_shutdown(tmp_path, monkeypatch):
                 assert find_firing_alerts(initial, read_metrics(client)) == []
 
                 output = [run_shell(command, port) for command in fault_commands][-1]
-                assert "weight" in json.loads(output)["alarms"][0]["examples"][0]["reason"]
+                assert "weight" in json.loads(output)["alarms"][0]["reason"]
                 assert find_firing_alerts(initial, metrics := read_metrics(client)) == [
                     "InputChanged"
                 ]
@@ -101,4 +101,6 @@ def test_guide_leads_to_an_alert_and_a_graceful_shutdown(tmp_path, monkeypatch):
             assert process.wait(60) == 0
         finally:
             process.kill()
-    assert json.loads(Path("monitor.state").read_bytes())["test"]["sample_count"] == 100
+    assert (
+        json.loads(Path("monitor.state").read_bytes())["streams"][""]["test"]["sample_count"] == 100
+    )

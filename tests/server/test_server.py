@@ -5,46 +5,25 @@ import io
 import json
 import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import httpx
 import numpy as np
 import pandas as pd
 import pytest
 import samples
 import schemathesis
-import uvicorn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from prometheus_client.parser import text_string_to_metric_families
+from serving import get_metric, score, start_server, wait_for_metric, wait_until
 
 from oddbits import Detector, OddbitsError
-from oddbits.server.app import create_app
-from oddbits.server.scorer import Scorer
+from oddbits.analysis.monitor.streams import MonitorSettings
 from oddbits.server.settings import Settings
+from oddbits.server.streams import ClientStreams
 
 ROW = {"height": 170.0, "weight": 70.0, "visits": 3, "country": "US"}
-
-
-@contextmanager
-def start_server(detector, directory, **options):
-    detector.save(path := directory / "model")
-    app = create_app(Settings(path, reload_interval_seconds=0.02, **options))
-    server = uvicorn.Server(uvicorn.Config(app, ws="none", log_config=None))
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        url = f"http://127.0.0.1:{sock.getsockname()[1]}"
-        (thread := threading.Thread(target=server.run, args=[[sock]])).start()
-        try:
-            with httpx.Client(base_url=url, trust_env=False, timeout=60, verify=False) as client:
-                client.get("/healthz").raise_for_status()
-                yield client
-        finally:
-            server.should_exit = True
-            thread.join(60)
 
 
 @pytest.fixture(scope="module")
@@ -61,36 +40,17 @@ def client(detector, tmp_path_factory):
 @contextmanager
 def block_scoring(monkeypatch):
     """Make the scoring thread wait until the end of the block."""
-    is_released, score_items = threading.Event(), Scorer.score_items
+    is_released, score_items = threading.Event(), ClientStreams.score_items
 
     def wait_and_score(*arguments):
         is_released.wait(60)
         return score_items(*arguments)
 
-    monkeypatch.setattr(Scorer, "score_items", wait_and_score)
+    monkeypatch.setattr(ClientStreams, "score_items", wait_and_score)
     try:
         yield
     finally:
         is_released.set()
-
-
-def score(client, items, **parameters):
-    response = client.post("/v1/score", content=json.dumps({"items": items}), params=parameters)
-    return response.raise_for_status().json()["results"]
-
-
-def get_metric(client, name, **labels):
-    families = text_string_to_metric_families(client.get("/metrics").text)
-    metrics = (metric for family in families for metric in family.samples)
-    return next(m.value for m in metrics if (m.name, m.labels) == (f"oddbits_{name}", labels))
-
-
-def wait_for_metric(client, expected, name, **labels):
-    for _ in range(3000):
-        if get_metric(client, name, **labels) == expected:
-            return
-        time.sleep(0.02)
-    pytest.fail(f"{name} did not reach {expected}")
 
 
 def encode_png(pixels):
@@ -120,6 +80,7 @@ def test_every_kind_scores_as_assess_and_opens_no_path(kind, tmp_path):
         rows = score(client, items[:25]) + score(client, items[25:])
         assert [row["score"] for row in rows] == pytest.approx(expected.score, rel=1e-5)
         assert [row["reason"] for row in rows] == expected.reason.tolist()
+        assert all(item["text"] in row["reason"] for row in rows for item in row["findings"])
         assert [row["id"] for row in rows] == [*range(25), *range(15)]
         drift = client.post("/v1/drift", json={"items": items})
         assert drift.json()["shifted"]
@@ -156,8 +117,10 @@ def test_uploads_are_named_and_a_damaged_one_is_one_error_row(tmp_path):
         samples.generate_images(2, 1),
     )
     contents = {"a.png": encode_png(images[0]), "../b": b"\x89PNG", "c.png": encode_png(images[1])}
-    with start_server(detector, tmp_path) as client:
+    large_files = [("items", ("large.png", encode_png(np.zeros((250, 250), np.uint8))))] * 2
+    with start_server(detector, tmp_path, max_body_size=10_000) as client:
         response = client.post("/v1/score", files=[("items", item) for item in contents.items()])
+        assert "80,000 pixels" in client.post("/v1/score", files=large_files).json()["detail"]
     first, damaged, last = response.json()["results"]
     assert [first["id"], damaged["id"], last["id"]] == list(contents)
     assert damaged["status"] == "error"
@@ -188,13 +151,16 @@ def test_batched_requests_get_the_results_of_separate_ones(client, monkeypatch):
         futures = [pool.submit(score, client, items) for items in requests]
         wait_for_metric(client, len(requests), "queue_length")
     for future, expected_rows in zip(futures, expected, strict=True):
-        assert future.result() == [pytest.approx(row) for row in expected_rows]
+        for row, expected_row in zip(future.result(), expected_rows, strict=True):
+            assert len(row.pop("findings")) == len(expected_row.pop("findings"))
+            assert row == pytest.approx(expected_row)
     assert get_metric(client, "batches_total") - batch_count < len(requests) - 5
 
 
 def test_limits_are_enforced_and_released(detector, tmp_path, monkeypatch):
     limits = {"max_body_size": 1000, "max_item_count": 3, "max_queue_length": 2}
-    with start_server(detector, tmp_path, body_timeout_seconds=0.5, **limits) as client:
+    limits["max_stream_count"] = 1
+    with start_server(detector, tmp_path, receive_timeout_seconds=0.5, **limits) as client:
         for content in b" " * 1001, iter([b" " * 600] * 2), b'{"items": [1, 2, 3, 4]}':
             assert client.post("/v1/score", content=content).status_code == 413
         for content, status in (b"{", 400), (b"\xff", 400), (b"[]", 422), (b'{"items": 1}', 422):
@@ -204,6 +170,13 @@ def test_limits_are_enforced_and_released(detector, tmp_path, monkeypatch):
                 b"POST /v1/score HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{"
             )
             assert b" 408 " in connection.recv(100)
+        with socket.create_connection(("127.0.0.1", client.base_url.port), 60) as connection:
+            connection.sendall(b"POST /v1/score HTTP/1.1\r\nHost: local")
+            assert connection.recv(100) == b""
+        assert client.post("/v1/score", files=[("items", ("a", b"x"))] * 9).status_code == 413
+        assert score(client, [ROW], stream="first")
+        assert client.post("/v1/score?stream=second", json={"items": [ROW]}).status_code == 429
+        client.delete("/v1/monitor?stream=first").raise_for_status()
         with ThreadPoolExecutor(2) as pool, block_scoring(monkeypatch):
             futures = [pool.submit(score, client, [ROW]) for _ in range(2)]
             wait_for_metric(client, 2, "queue_length")
@@ -230,16 +203,45 @@ def test_reload_fails_no_request_and_keeps_the_model_if_the_file_is_damaged(dete
 
 
 def test_monitor_alarms_and_survives_a_restart(detector, tmp_path):
-    with start_server(detector, tmp_path, state_path=tmp_path / "state") as client:
+    with start_server(
+        detector, tmp_path, monitor=MonitorSettings(state_path=tmp_path / "state")
+    ) as client:
         items = convert_to_items(samples.generate_outliers("table", 10))
         score(client, items, stream="false")
         assert get_metric(client, "monitor_samples") == 0
-        score(client, items)
+        score(client, items, stream="shop")
         assert get_metric(client, "monitor_alarms_total") == 1
-        assert "weight" in client.get("/v1/monitor").json()["alarms"][0]["examples"][0]["reason"]
-    with start_server(detector, tmp_path, state_path=tmp_path / "state") as client:
+        status = client.get("/v1/monitor?stream=shop").json()
+        assert "weight" in status["alarms"][0]["examples"][0]["reason"]
+        assert [incident["state"] for incident in status["incidents"]] == ["open"]
+        assert client.get("/v1/monitor").json()["alarms"] == []
+    with start_server(
+        detector, tmp_path, monitor=MonitorSettings(state_path=tmp_path / "state")
+    ) as client:
         assert get_metric(client, "monitor_samples") == 10
         assert get_metric(client, "monitor_alarming") == 1
+
+
+def test_a_service_that_cannot_save_its_state_is_unhealthy(detector, tmp_path, caplog):
+    (directory := tmp_path / "state").mkdir()
+    monitor = MonitorSettings(run_length=2, state_path=directory / "state")
+    with start_server(detector, tmp_path, monitor=monitor) as client:
+        assert caplog.messages == []  # The warm-up raises no alarm and no warning.
+        directory.rename(tmp_path / "moved")
+        score(client, [ROW])
+        wait_until(lambda: client.get("/healthz").status_code == 503)
+        (tmp_path / "moved").rename(directory)
+        wait_until(lambda: client.get("/healthz").is_success)
+
+
+def test_each_item_is_parsed_as_if_it_were_alone(client):
+    cells = "70.025", "70,5", "70,025", "1.070,5", "70.5", "70 kg", "70000 g", 70, None
+    items = [ROW | {"weight": cell} for cell in cells] + [{"height": 170}]
+    expected = [score(client, [item], stream="false")[0] for item in items]
+    for order in np.random.default_rng(0).integers(len(items), size=(5, 20)).tolist():
+        rows = score(client, [items[index] for index in order], stream="false")
+        expected_scores = [expected[index]["score"] for index in order]
+        assert [row["score"] for row in rows] == pytest.approx(expected_scores)
 
 
 def test_token_protects_all_but_health_and_docs(detector, tmp_path):

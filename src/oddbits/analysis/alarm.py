@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from scipy.special import rel_entr
 
 from oddbits.analysis.formatting import format_percent, to_json_float
 from oddbits.calibration.baseline import Change
 from oddbits.core.kind import DriftFeature
+from oddbits.core.space import Array
 from oddbits.pipeline.baseline import STATISTIC_WEIGHTS
 from oddbits.pipeline.fitted import FittedDetector
 
@@ -26,6 +29,7 @@ class Sample(NamedTuple):
     score: float
     p_value: float
     reason: str
+    findings: list[dict[str, Any]]
     features: list[float]
     """The values of the kind's drift features."""
 
@@ -56,39 +60,73 @@ class Alarm:
     changes: list[FeatureChange]
     """The features that changed, by descending evidence."""
     examples: list[dict[str, Any]]
-    """The `index`, `id`, `score`, `p_value` and `reason` of the highest scores since `start`."""
-
-    @classmethod
-    def build(cls, fitted: FittedDetector, index: int, start: int, recent: list[Sample]) -> Self:
-        """Describe a change, given the `recent` samples, of which the last has `index`."""
-        samples = recent[start - index - 1 :]
-        readable = [sample for sample in samples if not math.isnan(sample.score)]
-        changes = list(_find_changes(fitted, readable))[:MAX_CHANGE_COUNT] if readable else []
-        findings = [
-            f"{change.name} {change.values} in {format_percent(change.share)} "
-            f"(usually {format_percent(change.usual_share)})"
-            for change in changes
-        ]
-        if error_count := len(samples) - len(readable):
-            findings.insert(0, f"{format_percent(error_count / len(samples))} are unreadable")
-        reason = f"Scores have risen in the last {index - start + 1:,} samples"
-        reason += f": {'; '.join(findings)}." if findings else "."
-        scores = np.nan_to_num([sample.score for sample in samples], nan=np.inf)
-        examples = [
-            {
-                "index": index + 1 - len(samples) + row,
-                "id": samples[row].id,
-                "score": to_json_float(samples[row].score),
-                "p_value": to_json_float(samples[row].p_value),
-                "reason": samples[row].reason,
-            }
-            for row in np.argsort(-scores, kind="stable")[:MAX_EXAMPLE_COUNT].tolist()
-        ]
-        return cls(index, start, reason, changes, examples)
+    """The `index`, `id`, `score`, `p_value`, `reason` and `findings` of the highest scores."""
+    id: str
+    """An identifier that is the same if the alarm is raised again after a restart."""
+    time: datetime | float | None
+    """The time of the sample at `index`, if it has one."""
+    start_time: datetime | float | None
+    """The time of the sample at `start`, if it has one."""
+    keys: tuple[str, ...]
+    """The channels, templates or sessions of the incident so far."""
+    event_number: int
+    """The `Event.number` of the incident, which a reminder shares with the first alarm."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the values that the command prints as a line of JSON."""
-        return asdict(self)
+        values: dict[str, Any] = msgspec.to_builtins(self)
+        return values
+
+
+class Description(NamedTuple):
+    """The fields of `Alarm` that say what changed."""
+
+    reason: str
+    changes: list[FeatureChange]
+    examples: list[dict[str, Any]]
+
+
+def describe_change(
+    fitted: FittedDetector, index: int, start: int, recent: list[Sample]
+) -> Description:
+    """Describe a rise of the scores, given the `recent` samples, of which the last has `index`."""
+    samples = recent[start - index - 1 :]
+    readable = [sample for sample in samples if not math.isnan(sample.score)]
+    changes = list(_find_changes(fitted, readable))[:MAX_CHANGE_COUNT] if readable else []
+    findings = [
+        f"{change.name} {change.values} in {format_percent(change.share)} "
+        f"(usually {format_percent(change.usual_share)})"
+        for change in changes
+    ]
+    if error_count := len(samples) - len(readable):
+        findings.insert(0, f"{format_percent(error_count / len(samples))} are unreadable")
+    reason = f"Scores have risen in the last {index - start + 1:,} samples"
+    reason += f": {'; '.join(findings)}." if findings else "."
+    scores = np.nan_to_num([sample.score for sample in samples], nan=np.inf)
+    examples = [
+        {
+            "index": index + 1 - len(samples) + row,
+            "id": samples[row].id,
+            "score": to_json_float(samples[row].score),
+            "p_value": to_json_float(samples[row].p_value),
+            "reason": samples[row].reason,
+            "findings": samples[row].findings,
+        }
+        for row in np.argsort(-scores, kind="stable")[:MAX_EXAMPLE_COUNT].tolist()
+    ]
+    return Description(reason, changes, examples)
+
+
+def count_missing_values(fitted: FittedDetector) -> Array:
+    """Return, for each drift feature, the number of calibration samples that lack it."""
+    baseline = fitted.drift_baseline
+    is_missing = np.isnan(baseline.start) & (baseline.change == Change.MORE_FREQUENT)
+    # A cyclic feature has no region of missing values, so it counts as always missing.
+    counts = np.full(
+        len(STATISTIC_WEIGHTS) + len(fitted.kind.drift_features), baseline.sample_count
+    )
+    counts[baseline.statistic_index[is_missing]] = baseline.counts[is_missing]
+    return counts[len(STATISTIC_WEIGHTS) :]
 
 
 def _find_changes(fitted: FittedDetector, samples: Sequence[Sample]) -> Iterator[FeatureChange]:

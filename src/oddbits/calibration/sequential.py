@@ -12,6 +12,9 @@ time until Rₜ ≥ A is at least A. So does a weighted mean of such statistics.
 If samples are independent only at a distance of b, the exponent 1/b on eₜ bets once on each block
 of b samples, and Hölder's inequality restores the bound. The block length is estimated, so under
 dependence the bound is approximate.
+
+That exponent would delay the alarm for an outage, so a few consecutive scores far beyond every
+calibration score are a detection by themselves.
 """
 
 import math
@@ -41,6 +44,10 @@ BLOCK_LENGTH_MARGIN = 1.5
 """The factor on the estimated dependence, since estimates from short series are too low."""
 MAX_LAG_ONE_BLOCK_LENGTH = 60.0
 SATURATED_NORMAL_SCORE = 2.0
+MIN_EXTREME_COUNT = 3
+MAX_EXTREME_RARITY = 10_000
+EXTREME_RUN_LENGTH_FACTOR = 100
+"""Extreme scores of independent inliers alarm at most once in this many run lengths."""
 
 
 class Detection(NamedTuple):
@@ -69,6 +76,8 @@ class SequentialState:
     """The count and the sum of half the squared steps of the normal scores, and the last score."""
     history_block_length: float
     next_estimation_index: int
+    extreme_count: int
+    """The number of consecutive extreme scores that end the stream."""
 
 
 class SequentialTest:
@@ -115,6 +124,17 @@ class SequentialTest:
         bets = (_build_bets(edges, tolerated_shift) for edges in self._edges / rank_counts)
         weights, normal_scores = zip(*bets, strict=True)
         self._weights, self._normal_scores = np.array(weights), np.ravel(normal_scores)
+        self._low_limits = np.array(list(map(_find_low_limit, calibration.strata)))
+        limits = [_compute_extreme_limit(stratum, run_length) for stratum in calibration.strata]
+        self._extreme_limits, self._min_extreme_count = np.array(limits), MIN_EXTREME_COUNT
+        # k exchangeable scores all exceed n others with probability 1 / C(n + k, k).
+        while (
+            math.comb(
+                calibration.min_stratum_size + self._min_extreme_count, self._min_extreme_count
+            )
+            < EXTREME_RUN_LENGTH_FACTOR * run_length
+        ):
+            self._min_extreme_count += 1
 
     def create_state(self) -> SequentialState:
         """Return the state before the first sample."""
@@ -128,6 +148,7 @@ class SequentialTest:
             variogram=np.array([0.0, 0.0, np.nan]),
             history_block_length=1.0,
             next_estimation_index=MIN_SERIES_LENGTH,
+            extreme_count=0,
         )
 
     def update_state(self, state: SequentialState, scores: Array, sizes: Array) -> list[Detection]:
@@ -139,6 +160,10 @@ class SequentialTest:
             sizes: The N dimension counts, which select the strata.
         """
         bins, detections = self.find_bins(scores, sizes, state.sample_count), []
+        strata = self.calibration.find_strata(sizes)
+        extreme_counts = count_runs(~(scores <= self._extreme_limits[strata]), state.extreme_count)
+        thresholds = np.where(scores <= self._low_limits[strata], np.inf, float(self.run_length))
+        thresholds[(extreme_counts > 0) & (extreme_counts % self._min_extreme_count == 0)] = 0
         while len(bins):
             count, is_detected = _advance_statistics(
                 bins[: state.next_estimation_index - state.sample_count],
@@ -147,7 +172,7 @@ class SequentialTest:
                 self._rank_counts,
                 self._normal_scores,
                 float(max(self.min_block_length, state.history_block_length)),
-                float(self.run_length),
+                thresholds,
                 state.statistics,
                 state.cusums,
                 state.starts,
@@ -156,7 +181,12 @@ class SequentialTest:
             )
             state.sample_count += count
             state.history = np.concatenate([state.history, bins[:count]])[-HISTORY_LENGTH:]
-            bins = bins[count:]
+            state.extreme_count = int(extreme_counts[count - 1])
+            bins, thresholds, extreme_counts = (
+                bins[count:],
+                thresholds[count:],
+                extreme_counts[count:],
+            )
             if is_detected:
                 detections.append(self._restart_statistics(state))
             if state.sample_count == state.next_estimation_index:
@@ -194,6 +224,8 @@ class SequentialTest:
         """Remove the changed samples from the counts, so that a lasting change stays detectable."""
         index = state.sample_count - 1
         start = min(int(state.starts[np.argmax(PRIORS * state.statistics)]), index)
+        if self.get_statistic(state) < self.run_length:  # Extreme scores caused the detection.
+            start = state.sample_count - self._min_extreme_count
         state.history, changed = np.split(state.history, [start - state.sample_count])
         changed_counts = np.bincount(changed, minlength=len(state.bin_counts))
         state.bin_counts = (state.bin_counts - changed_counts).clip(min=0)
@@ -219,6 +251,33 @@ def estimate_block_length(values: Array) -> float:
     correlations = covariances[1 : count // 4] / max(covariances[0], 1e-300)
     is_significant = np.logical_and.accumulate(correlations > 2 / math.sqrt(count))
     return 1 + BLOCK_LENGTH_MARGIN * 2 * float(correlations[is_significant].sum())
+
+
+def count_runs(mask: Array, initial_count: int) -> Array:
+    """Return the number of consecutive true values that end at each index of `mask`.
+
+    >>> count_runs(np.array([True, False, True, True]), initial_count=4)
+    array([5, 0, 1, 2])
+    """
+    indices = np.arange(len(mask))
+    return indices - np.maximum.accumulate(np.where(mask, -1 - initial_count, indices))
+
+
+def _find_low_limit(stratum: Array) -> float:
+    """Return the largest score whose mid-rank is not above the middle. It raises no alarm."""
+    tolerance = 2 * compute_tie_tolerance(stratum)
+    rank_sums = stratum.searchsorted([stratum - tolerance, stratum + tolerance]).sum(axis=0)
+    return float(stratum[rank_sums <= len(stratum)].max(initial=stratum[0]))
+
+
+def _compute_extreme_limit(stratum: Array, run_length: int) -> float:
+    """Extrapolate an exponential tail to a score that is `run_length` times as rare as the maximum.
+
+    Such a tail rises by its scale times ln(n / 2) from the median to the maximum of n scores. The
+    factor is limited, so that an outage is extreme at any run length.
+    """
+    scale = (stratum[-1] - stratum[len(stratum) // 2]) / math.log(max(len(stratum) / 2, math.e))
+    return float(stratum[-1] + scale * math.log(min(run_length, MAX_EXTREME_RARITY)))
 
 
 def _build_bets(edges: Array, tolerated_shift: float) -> tuple[Array, Array]:
@@ -255,14 +314,14 @@ def _advance_statistics(
     rank_counts: Array,
     normal_scores: Array,
     min_block_length: float,
-    threshold: float,
+    thresholds: Array,
     statistics: Array,
     cusums: Array,
     starts: Array,
     bin_counts: Array,
     variogram: Array,
 ) -> tuple[int, bool]:
-    """Return the number of samples consumed, and whether the last one reached `threshold`."""
+    """Return the number of samples consumed, and whether the last one reached its threshold."""
     for offset, flat_bin in enumerate(bins):
         stratum, score, previous = flat_bin // BIN_COUNT, normal_scores[flat_bin], variogram[2]
         # Consecutive outliers share the highest bins, which is no evidence of dependence.
@@ -290,6 +349,6 @@ def _advance_statistics(
             if not cusums[alternative]:
                 starts[alternative] = first_index + offset + 1
         bin_counts[flat_bin] += 1
-        if total >= threshold:
+        if total >= thresholds[offset]:
             return offset + 1, True
     return len(bins), False

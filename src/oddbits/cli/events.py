@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import datetime
 from pathlib import Path
 
@@ -38,8 +38,20 @@ def open_event_file(path: Path, is_live: bool) -> Iterator[Callable[[Result], No
             write_events(final, merger.close_events())
 
 
-def write_events(writer: ResultWriter, events: Sequence[Event]) -> None:
-    """Write a row for each event. In CSV and TSV, `keys` is a JSON array."""
+@contextmanager
+def open_event_journal(path: Path | None) -> Iterator[Callable[[Sequence[Event], str], None]]:
+    """Yield a function that appends the events of a named stream to `path`, unless it is None."""
+    with open_journal(path, append=True) if path else nullcontext() as journal:
+
+        def append_events(events: Sequence[Event], stream: str) -> None:
+            if journal and events:
+                write_events(journal, events, stream=stream)
+
+        yield append_events
+
+
+def write_events(writer: ResultWriter, events: Sequence[Event], **constants: str) -> None:
+    """Write a row for each event, followed by `constants`. In CSV, `keys` is a JSON array."""
     columns = {name: [getattr(event, name) for event in events] for name in EVENT_COLUMNS}
     for name in ("start_time", "end_time"):
         columns[name] = [t.isoformat() if isinstance(t, datetime) else t for t in columns[name]]
@@ -47,4 +59,5 @@ def write_events(writer: ResultWriter, events: Sequence[Event]) -> None:
         json.dumps(keys, ensure_ascii=False) if writer.separator else list(keys)
         for keys in columns["keys"]
     ]
+    columns |= {name: [value] * len(events) for name, value in constants.items()}
     writer.write_frame(pl.DataFrame(columns, strict=False).fill_nan(None))

@@ -146,6 +146,21 @@ monitoring = _combine_options(
     ),
     click.option("--adaptive", is_flag=True, help="Let the threshold follow slow drift."),
     click.option("--state", type=FILE, help="Save the monitor's state here, and resume from it."),
+    click.option(
+        "--silence",
+        type=click.FloatRange(min=0),
+        metavar="SECONDS",
+        help="Raise an alarm after this time without a sample; 0 never does. A series with "
+        "timestamps has a default.",
+    ),
+    click.option("--events", type=FILE, help="Append each incident when it opens and closes."),
+    click.option(
+        "--alertmanager",
+        metavar="URL",
+        envvar="ODDBITS_ALERTMANAGER",
+        show_envvar=True,
+        help="Send each incident to Prometheus Alertmanager.",
+    ),
 )
 
 reading = _derive_options(InputOptions)

@@ -1,100 +1,210 @@
-"""Resumption of `oddbits monitor` from a state file, with no lost or repeated alarm."""
+"""Reading of only the new samples of an input, given a position in each of its files."""
 
 import hashlib
-import os
-import subprocess
-import sys
 import tempfile
-import zlib
-from copy import deepcopy
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import batched
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+
+import numpy as np
 
 from oddbits.analysis.monitor import Monitor
+from oddbits.analysis.monitor.state import Position
 from oddbits.core.errors import OddbitsError
-from oddbits.io.files import is_pipe, list_matching_files
+from oddbits.core.options import ReadOptions
+from oddbits.core.progress import warn
+from oddbits.core.result import Result
+from oddbits.io.files import COMPRESSIONS
+from oddbits.io.sources import Source, Sources
+from oddbits.pipeline.stream import ChunkResult, ChunkScorer, run_locally
 
-HEAD_LINE_COUNT = 64
-MIN_DISTINCT_LINE_COUNT = 8
+PIPE_PATH = "-"
 READ_SIZE = 1 << 20
-COMMIT_PROGRAM = """
-import os, stat, sys
-sys.stdout.buffer.write(sys.stdin.buffer.read())
-sys.stdout.flush()
-if stat.S_ISREG(os.fstat(1).st_mode):
-    os.fsync(1)
-os.replace(*sys.argv[1:])
-"""
+ACTIVE_FILE_SECONDS = 60
+"""A text file that changed more recently may end inside a record."""
+MAX_STREAM_STATE_COUNT = 32
+"""The number of most recently read files that a stateful kind can resume."""
+FILE_BATCH_SIZE = 256
 
 
-def start_input(monitor: Monitor, data: str) -> int:
-    """Record `data` as the current input. Return how many of its samples were already consumed.
+class _Selection(BaseException):
+    """Stops a reader once it has selected its files, which are the arguments."""
 
-    An input that starts with the content of the previous one is a replay or a longer version of it.
-    Any other input continues the stream.
+
+class _SelectionProbe(Sources):
+    def select(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise _Selection(*super().select(*arguments, **keywords))
+
+
+class ResumingReader:
+    """Yields the scored samples that `monitor` has not consumed, and advances `positions`.
+
+    The positions include a chunk when it is yielded, so the caller adds it before it saves them.
     """
-    state, previous = monitor.state, monitor.state.input_position
-    if is_pipe(data):
-        identity, is_replay = _identify_pipe(data, previous)
-    else:
-        identity, is_replay = _identify_files(list_matching_files(data), previous)
-    if is_replay:
-        # A stateful kind encodes the consumed samples again, from the state that preceded them.
-        state.stream_state = deepcopy(previous["stream_state"])
-        state.input_position |= identity
-    else:
-        start = {"first_index": monitor.sample_count, "stream_state": deepcopy(state.stream_state)}
-        state.input_position = identity | start
-    return int(monitor.sample_count - state.input_position["first_index"])
+
+    def __init__(self, monitor: Monitor, positions: list[Position], options: ReadOptions) -> None:
+        self._monitor, self._positions, self._options = monitor, positions, options
+        self._stream_state = monitor.state.stream_state
+
+    def read_pipe(self, data: str, is_replay: bool) -> Iterator[ChunkResult]:
+        """Continue the stream, or if `is_replay`, skip as many samples as the last pipe gave."""
+        previous = next((p for p in self._positions if p.path == PIPE_PATH), None)
+        if previous and not is_replay:
+            self._positions.remove(previous)
+        return self._read_input(data, previous if previous and is_replay else Position(PIPE_PATH))
+
+    def read_files(self, sources: Sources) -> Iterator[ChunkResult]:
+        """Read the files that are new, and the new end of each file that has grown."""
+        kind = self._monitor.fitted.kind
+        pending = self._match_positions(self._select_sources(sources))
+        if kind.sample_type != "file":
+            for source, position in pending:
+                with _open_snapshot(source) as (snapshot, file_version):
+                    position.size, position.digest = _hash_prefixes(snapshot, [])[-1]
+                    if position.size:
+                        yield from self._read_input(Sources(str(snapshot), (snapshot,)), position)
+                    position.file_version = file_version
+            return
+        for batch in batched(pending, FILE_BATCH_SIZE, strict=False):
+            files, versions = zip(*((s, _get_file_version(s.path)) for s, _ in batch), strict=True)
+            chunks = self._monitor.score(list(files), self._options)
+            results, features = zip(*chunks, strict=True)
+            for (_, position), version in zip(batch, versions, strict=True):
+                position.file_version = version
+                self._positions.append(position)
+            yield ChunkResult(Result.concatenate(results), np.concatenate(features))
+
+    def _select_sources(self, sources: Sources) -> list[Source]:
+        """Return the files that the kind's reader would read, which skips other formats."""
+        if any(source.origin == "directory" for source in sources.files):
+            try:
+                probe = _SelectionProbe(sources.name, sources.files)
+                next(
+                    self._monitor.fitted.read(probe, replace(self._options, stream_state=None)),
+                    None,
+                )
+            except _Selection as selection:
+                return list(selection.args)
+        return sources.select()
+
+    def _match_positions(self, sources: Sequence[Source]) -> list[tuple[Source, Position]]:
+        """Return each changed file with its position, and discard the positions of lost files.
+
+        A position applies to the file that starts with its content: at its own path, or at any
+        path if its file has been renamed, compressed or truncated, as by log rotation.
+        """
+        by_path = {position.path: position for position in self._positions}
+        changed: dict[str, Source] = {}
+        for source in sources:
+            position = by_path.get(path := str(source.path.resolve()))
+            if not position or position.file_version != _get_file_version(source.path):
+                changed[path] = source
+        matches, orphans = {}, []
+        for path, position in by_path.items():
+            if path in changed and _find_prefix(changed[path], [position]):
+                matches[path] = position
+            elif path in changed or not (path == PIPE_PATH or Path(path).exists()):
+                orphans.append(position)
+        lost_ids = set(map(id, orphans))
+        for path, source in changed.items():
+            if path not in matches and (position := _find_prefix(source, orphans)):
+                orphans.remove(matches.setdefault(path, position))
+                lost_ids.remove(id(position))
+                position.path = path
+            if path in matches:
+                matches[path].file_version = None
+        self._positions[:] = [p for p in self._positions if id(p) not in lost_ids]
+        return [(source, matches.get(path) or Position(path)) for path, source in changed.items()]
+
+    def _read_input(self, data: Any, position: Position) -> Iterator[ChunkResult]:
+        monitor, options, skip_count = self._monitor, self._options, position.sample_count
+        if monitor.fitted.kind.is_stateful:
+            if position.stream_state is not None:
+                self._stream_state.clear()
+                self._stream_state.update(position.stream_state)
+            elif position in self._positions:
+                raise OddbitsError(
+                    f"{position.path} has grown, but the stream has since continued in "
+                    f"{MAX_STREAM_STATE_COUNT} other files; put new samples in a new file"
+                )
+            position.stream_state = dict(self._stream_state)
+        self._positions[:] = [*(p for p in self._positions if p is not position), position]
+        for earlier in self._positions[:-MAX_STREAM_STATE_COUNT]:
+            earlier.stream_state = None
+        if skip_count:
+            warn(f"Resuming after the first {skip_count:,} samples of {position.path}.")
+
+        def skip_chunks(scorer: ChunkScorer, data: Any, options: ReadOptions) -> Iterator[Any]:
+            remaining_count = skip_count
+            for chunk in scorer.fitted.read(data, options):
+                if remaining_count < max(len(chunk.ids), 1):
+                    result, features = scorer(chunk)
+                    yield result[remaining_count:], features[remaining_count:]
+                remaining_count = max(remaining_count - len(chunk.ids), 0)
+
+        executor = skip_chunks if skip_count else run_locally
+        for result, features in monitor.score(data, options, executor):
+            position.sample_count += len(result)
+            yield ChunkResult(result, features)
 
 
-def commit_alarms(monitor: Monitor, lines: bytes, state_path: Path) -> None:
-    """Write `lines` to standard output and save the state, so that both happen or neither does.
-
-    No system call does both. A child process in its own session does them in order, and it
-    completes even if this process is killed. If the machine fails in between, the alarms repeat.
-    """
-    target = state_path.resolve()
-    draft = target.with_name(f".{target.name}.next")
-    monitor.save(draft)
-    with tempfile.TemporaryFile() as stream:
-        stream.write(lines)
-        stream.seek(0)
-        process = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", COMMIT_PROGRAM, draft, target],
-            stdin=stream,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-    if process.wait():
-        draft.unlink(missing_ok=True)
-        raise OddbitsError(
-            f"cannot write an alarm to standard output, or replace {state_path}; the next run "
-            "resumes before that alarm"
-        )
+def _get_file_version(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
 
 
-def _identify_files(files: list[Path], previous: dict[str, Any]) -> tuple[dict[str, Any], bool]:
-    """Hash the concatenated files, and compare a prefix of them with the previous input."""
-    digest, size, is_replay = hashlib.sha256(), 0, False
-    previous_size = previous.get("size", 0)
-    for file in files:
-        with file.open("rb") as stream:
-            while block := stream.read(min(max(previous_size - size, 0), READ_SIZE) or READ_SIZE):
+def _find_prefix(source: Source, positions: Sequence[Position]) -> Position | None:
+    """Return the longest of the `positions` whose content starts `source`."""
+    by_content = {(p.size, p.digest): p for p in positions if p.size}
+    prefixes = _hash_prefixes(source, sorted(size for size, _ in by_content)) if by_content else []
+    return next((by_content[prefix] for prefix in prefixes[::-1] if prefix in by_content), None)
+
+
+def _hash_prefixes(source: Source, sizes: Sequence[int]) -> list[tuple[int, str]]:
+    """Return the size and digest of the prefixes of ascending `sizes`, or else of all content."""
+    digest, size, prefixes = hashlib.sha256(), 0, []
+    with source.open() as stream:
+        for limit in sizes or [2**63]:
+            while block := stream.read(min(limit - size, READ_SIZE)):
                 digest.update(block)
                 size += len(block)
-                is_replay |= size == previous_size and digest.hexdigest() == previous["digest"]
-    return {"size": size, "digest": digest.hexdigest()}, is_replay
+            prefixes.append((size, digest.hexdigest()))
+    return prefixes
 
 
-def _identify_pipe(data: str, previous: dict[str, Any]) -> tuple[dict[str, Any], bool]:
-    """Compare the lines that have already arrived on standard input with the previous first lines.
-
-    Equal lines are evidence of a replay only if they vary, unlike a header or a repeated message.
-    """
-    has_buffer = os.fspath(data) == "-" and hasattr(sys.stdin.buffer, "peek")
-    head = sys.stdin.buffer.peek() if has_buffer else b""  # type: ignore[union-attr]
-    checksums = list(map(zlib.crc32, head.split(b"\n")[:-1][:HEAD_LINE_COUNT]))
-    common = previous.get("line_checksums", [])[: len(checksums)]
-    is_replay = len(set(common)) >= MIN_DISTINCT_LINE_COUNT and common == checksums[: len(common)]
-    return {"line_checksums": checksums}, is_replay
+@contextmanager
+def _open_snapshot(source: Source) -> Iterator[tuple[Source, tuple[int, int] | None]]:
+    """Yield the complete lines of a file that is being written, and its version if that is all."""
+    size, modification_time = version = _get_file_version(source.path)
+    is_active = time.time() - modification_time / 1e9 < ACTIVE_FILE_SECONDS
+    is_document = source.path.suffix.lower() in (*COMPRESSIONS, ".json")
+    if not is_active or is_document or b"\0" in source.head:
+        yield source, version
+        return
+    with tempfile.TemporaryDirectory() as directory:
+        # The names of the subdirectories may hold the values of partition columns.
+        path, complete_size = Path(directory, source.path.relative_to(source.root)), 0
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with source.path.open("rb") as stream, path.open("wb") as copy:
+            while block := stream.read(min(size - copy.tell(), READ_SIZE)):
+                if end := max(block.rfind(b"\n"), block.rfind(b"\r")) + 1:
+                    complete_size = copy.tell() + end
+                copy.write(block)
+            copy.truncate(complete_size)
+        if complete_size < size:
+            warn(
+                f"The last line of {source} has no line ending, so a later run reads it once it is "
+                f"complete, or once the file has been unchanged for {ACTIVE_FILE_SECONDS} seconds."
+            )
+        try:
+            yield (
+                replace(source, path=path, root=Path(directory)),
+                version if complete_size == size else None,
+            )
+        except OddbitsError as error:
+            error.args = (str(error).replace(str(path), str(source)),)
+            raise

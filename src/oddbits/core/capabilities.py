@@ -13,7 +13,7 @@ from oddbits.core.events import EventPolicy
 from oddbits.core.finding import Explanation, Finding
 from oddbits.core.options import ReadOptions
 from oddbits.core.score import Evidence, compute_bits
-from oddbits.core.space import Array, Batch, Space
+from oddbits.core.space import Array, Batch, Form, Space
 
 
 @dataclass(frozen=True)
@@ -171,6 +171,19 @@ class StreamMixin:
     """Whether a sample consists of several records, so that results do not align with the input."""
     event_policy: ClassVar[EventPolicy] = EventPolicy()
     """How flags merge into events, given their `compute_event_keys`."""
+    form: ClassVar[Form]
+    string_is_ambiguous: ClassVar[bool]
+
+    @property
+    def sample_type(self) -> Literal["row", "string", "file"]:
+        """What holds one input sample or record, such as an item of a request."""
+        if self.form == "image":
+            return "file"
+        return "string" if self.form == "sequence" or self.string_is_ambiguous else "row"
+
+    def get_held_ids(self, stream_state: dict[str, Any]) -> Collection[str]:
+        """Return the ids of the samples that `read` holds back until later records end them."""
+        return ()
 
     def flush_stream(self, stream_state: dict[str, Any], idle_seconds: float) -> Iterator[Chunk]:
         """Yield the samples that `read` holds back, if `idle_seconds` without input ends them.

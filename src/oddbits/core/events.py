@@ -283,6 +283,7 @@ class EventMerger:
 
     def _compute_positions(self, result: Result) -> Array:
         if result.id.dtype == object:
+            self.last_id += len(result)
             return self.position + 1 + np.arange(len(result))
         steps = np.diff(result.id.astype(np.int64), prepend=self.last_id).clip(min=1)
         self.last_id = int(result.id[-1])

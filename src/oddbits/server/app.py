@@ -1,31 +1,40 @@
 """The routes of the service, and the server that runs them."""
 
+import asyncio
 import json
+import re
 import signal
 import socket
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from oddbits.analysis.drift import DEFAULT_LEVEL
 from oddbits.core.errors import OddbitsError, validate_probability
 from oddbits.server import schemas
 from oddbits.server.gate import PUBLIC_PATHS, Gate
+from oddbits.server.items import count_pixels
 from oddbits.server.metrics import Metrics
-from oddbits.server.scorer import logger
-from oddbits.server.service import Service
-from oddbits.server.settings import Settings
+from oddbits.server.protocol import TimedHeaderProtocol
+from oddbits.server.scorer import Scorer, logger
+from oddbits.server.service import EventWriter, Service
+from oddbits.server.settings import PIXELS_PER_BYTE, Settings
 
 SHUTDOWN_TIMEOUT_SECONDS = 30
+STREAM_PATTERN = r"^[A-Za-z0-9_.:-]{1,128}$"
 STREAM_PARAMETER = {
     "name": "stream",
-    "description": "If false, the items are scored alone, and the monitor does not see them.",
-    "schema": {"type": "boolean", "default": True},
+    "description": "The name of a stream that belongs to this client. With true, the default "
+    "stream. With false, the items are scored alone, and no monitor sees them.",
+    "schema": {"type": "string", "pattern": STREAM_PATTERN, "default": "true"},
 }
+STREAM_QUERY = {"parameters": [{"in": "query", **STREAM_PARAMETER}]}
 LEVEL_PARAMETER = {
     "name": "level",
     "description": "The significance level of the test.",
@@ -38,17 +47,9 @@ LEVEL_PARAMETER = {
 }
 
 
-def run_server(settings: Settings, port: int) -> None:
+def run_server(settings: Settings, port: int, write_events: EventWriter) -> None:
     """Serve until SIGINT or SIGTERM, then finish the pending requests. Port 0 is any free port."""
-    config = uvicorn.Config(
-        create_app(settings),
-        ws="none",
-        log_level="warning",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_graceful_shutdown=SHUTDOWN_TIMEOUT_SECONDS,
-    )
+    config = create_config(settings, write_events)
     server, is_ipv6 = uvicorn.Server(config), ":" in settings.host
     family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
     with socket.create_server((settings.host, port), family=family, backlog=config.backlog) as sock:
@@ -61,9 +62,26 @@ def run_server(settings: Settings, port: int) -> None:
         server.run([sock])
 
 
-def create_app(settings: Settings) -> FastAPI:
+def create_config(settings: Settings, write_events: EventWriter, **options: Any) -> uvicorn.Config:
+    """Load the model, and return the configuration of its server, with further `options`."""
+    protocol: Any = partial(TimedHeaderProtocol, settings.receive_timeout_seconds)
+    return uvicorn.Config(
+        create_app(settings, write_events),
+        http=protocol,
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=settings.keep_alive_seconds,
+        timeout_graceful_shutdown=SHUTDOWN_TIMEOUT_SECONDS,
+        **options,
+    )
+
+
+def create_app(settings: Settings, write_events: EventWriter) -> FastAPI:
     """Load the model, and return the ASGI application."""
-    service = Service(settings)
+    service = Service(settings, write_events)
     metrics = Metrics(service)
     app = FastAPI(
         title="oddbits",
@@ -97,10 +115,11 @@ def _add_scoring_routes(app: FastAPI, service: Service) -> None:
     )
     async def score_items(request: Request) -> Response:
         """Score each item, and pass it to the monitor. An unreadable item gives one error row."""
-        if (stream := request.query_params.get("stream", "true").lower()) not in ("true", "false"):
-            raise HTTPException(422, "stream must be true or false")
-        items, file_names = await _read_items(request, max_count)
-        rows = await service.score_items(items, stream == "true") if items else []
+        name, monitors = _get_stream_name(request, service), service.streams.monitors
+        if name and name not in monitors and len(monitors) >= service.settings.max_stream_count:
+            raise HTTPException(429, f"there are {len(monitors):,} streams; end one with DELETE")
+        items, file_names = await _read_items(request, service)
+        rows = await service.score_items(items, name) if items else []
         return _create_response({"results": _apply_file_names(rows, file_names)})
 
     @app.post(
@@ -116,11 +135,12 @@ def _add_scoring_routes(app: FastAPI, service: Service) -> None:
             validate_probability("level", level)
         except ValueError:
             raise HTTPException(422, "level must be a number between 0 and 1") from None
-        items, file_names = await _read_items(request, max_count)
+        items, file_names = await _read_items(request, service)
         if not items:
             raise HTTPException(422, "items is empty")
         try:
-            values = await service.run_in_worker(service.scorer.detect_drift, items, level)
+            scorer = Scorer(service.streams.prototype)
+            values = await service.run_in_worker(scorer.detect_drift, items, level)
         except OddbitsError as error:
             return _create_response({"detail": str(error)}, 422)
         _apply_file_names(values["most_foreign"], file_names)
@@ -133,7 +153,7 @@ def _add_status_routes(app: FastAPI, service: Service, metrics: Metrics) -> None
     @app.get("/v1/model", response_model=schemas.ModelInfo)
     async def get_model() -> Response:
         """Describe the model in use, and the limits of the service."""
-        fitted = service.scorer.monitor.fitted
+        fitted = service.streams.prototype.fitted
         info = schemas.ModelInfo(
             kind=fitted.kind.name,
             model=fitted.model,
@@ -151,23 +171,24 @@ def _add_status_routes(app: FastAPI, service: Service, metrics: Metrics) -> None
         )
         return _create_response(info.model_dump())
 
-    @app.get("/v1/monitor", response_model=schemas.MonitorInfo)
-    async def get_monitor() -> Response:
-        """Return the state of the monitor, and its latest alarms."""
-        monitor = service.scorer.monitor
-        return _create_response(
-            {
-                "samples": monitor.sample_count,
-                "alarming": monitor.is_alarming,
-                "statistic": monitor.statistic,
-                "run_length": monitor.run_length,
-                "alarms": [alarm.to_dict() for alarm in service.scorer.alarms.copy()],
-            }
-        )
+    @app.get("/v1/monitor", response_model=schemas.MonitorInfo, openapi_extra=STREAM_QUERY)
+    async def get_monitor(request: Request) -> Response:
+        """Return the state of a stream, and its latest alarms and incidents."""
+        name = _get_stream_name(request, service) or ""
+        return _create_response(await service.run_in_worker(service.clients.describe_stream, name))
 
-    @app.get("/healthz")
+    @app.delete("/v1/monitor", response_model=schemas.Results, openapi_extra=STREAM_QUERY)
+    async def end_stream(request: Request) -> Response:
+        """End a stream, resolve its incidents, and return the samples that it held back."""
+        name = _get_stream_name(request, service)
+        rows = [] if name is None else await service.run_in_worker(service.clients.end_stream, name)
+        return _create_response({"results": rows})
+
+    @app.get("/healthz", responses={503: {"model": schemas.Error}})
     async def get_health() -> schemas.Health:
-        """Answer while the service accepts requests. It needs no token."""
+        """Answer with status 200 unless the state file cannot be written. It needs no token."""
+        if service.save_error:
+            raise HTTPException(503, "cannot save the monitor's state; see the log")
         return schemas.Health(status="ok")
 
     @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
@@ -176,8 +197,22 @@ def _add_status_routes(app: FastAPI, service: Service, metrics: Metrics) -> None
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-async def _read_items(request: Request, max_count: int) -> tuple[list[Any], list[str | None]]:
+def _get_stream_name(request: Request, service: Service) -> str | None:
+    """Return None for items that belong to no stream."""
+    name = request.query_params.get("stream", "true")
+    if not re.fullmatch(STREAM_PATTERN, name):
+        raise HTTPException(
+            422, f"stream must be true, false or a name that matches {STREAM_PATTERN}"
+        )
+    if name.lower() == "true":
+        return service.clients.get_default_name(request.client.host if request.client else "")
+    return None if name.lower() == "false" else name
+
+
+async def _read_items(request: Request, service: Service) -> tuple[list[Any], list[str | None]]:
     """Return the JSON items, or the content and the file name of each part of a form."""
+    max_count = service.settings.max_item_count
+    limit_error = HTTPException(413, f"the request exceeds the limit of {max_count:,} items")
     items: list[Any] = []
     file_names: list[str | None] = []
     try:
@@ -193,8 +228,14 @@ async def _read_items(request: Request, max_count: int) -> tuple[list[Any], list
             items = content["items"]
     except (ValueError, RecursionError, ClientDisconnect) as error:
         raise HTTPException(400, f"cannot parse the body: {str(error)!a}") from None
+    except HTTPException as error:  # Starlette reports its limits on a form as status 400.
+        raise limit_error if error.detail.startswith("Too many") else error from None
     if len(items) > max_count:
-        raise HTTPException(413, f"the request exceeds the limit of {max_count:,} items")
+        raise limit_error
+    if service.streams.prototype.fitted.kind.sample_type == "file":
+        max_pixel_count = PIXELS_PER_BYTE * service.settings.max_body_size
+        if await asyncio.to_thread(count_pixels, items) > max_pixel_count:
+            raise HTTPException(413, f"the images exceed the limit of {max_pixel_count:,} pixels")
     return items, file_names
 
 

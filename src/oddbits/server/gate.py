@@ -1,4 +1,4 @@
-"""ASGI middleware that authorises, limits and counts each request before a route sees it."""
+"""ASGI middleware that authorizes, limits and counts each request before a route sees it."""
 
 import asyncio
 import hmac
@@ -76,7 +76,7 @@ class Gate:
         if self._pending_count >= settings.max_queue_length:
             message = f"the queue is at its limit of {settings.max_queue_length:,} requests"
             raise HTTPException(503, message, RETRY_HEADERS)
-        deadline = asyncio.get_running_loop().time() + settings.body_timeout_seconds
+        deadline = asyncio.get_running_loop().time() + settings.receive_timeout_seconds
 
         async def receive_with_limits() -> Message:
             nonlocal size
@@ -84,7 +84,7 @@ class Gate:
                 async with asyncio.timeout_at(deadline):
                     message = await receive()
             except TimeoutError:
-                detail = f"the body did not arrive within {settings.body_timeout_seconds:g} seconds"
+                detail = f"the body took more than {settings.receive_timeout_seconds:g} seconds"
                 raise HTTPException(408, detail, {"Connection": "close"}) from None
             length = len(message.get("body", b""))
             size, self._pending_size = size + length, self._pending_size + length

@@ -32,7 +32,8 @@ class Metrics:
 
     def collect(self) -> Iterator[Metric]:
         service = self._service
-        counts, monitor = service.scorer.counts, service.scorer.monitor
+        counts, streams = service.clients.counts, service.streams
+        monitors = list(streams.monitors.values()) or [streams.prototype]
         sample_counts = {name: counts[name] for name in ("accepted", "flagged", "error")}
         for name, text, values in (
             ("samples", "Scored samples.", sample_counts),
@@ -51,11 +52,29 @@ class Metrics:
                 service.is_model_current,
             ),
             ("model_load_time_seconds", "The Unix time of the last load.", service.load_time),
-            ("model_alpha", "The expected fraction of inliers that are flagged.", monitor.alpha),
-            ("monitor_alarming", "1 while a detected change lasts.", monitor.is_alarming),
-            ("monitor_statistic", "The evidence of a change.", monitor.statistic),
-            ("monitor_run_length", "The statistic that raises an alarm.", monitor.run_length),
-            ("monitor_block_length", "Samples per independent observation.", monitor.block_length),
-            ("monitor_samples", "Samples since the start of the stream.", monitor.sample_count),
+            (
+                "model_alpha",
+                "The expected fraction of inliers that are flagged.",
+                monitors[0].alpha,
+            ),
+            (
+                "monitor_alarming",
+                "1 while an incident is open.",
+                any(m.is_alarming for m in monitors),
+            ),
+            ("monitor_statistic", "The evidence of a change.", max(m.statistic for m in monitors)),
+            ("monitor_run_length", "The statistic that raises an alarm.", monitors[0].run_length),
+            (
+                "monitor_block_length",
+                "Samples per independent observation.",
+                max(m.block_length for m in monitors),
+            ),
+            ("monitor_samples", "Samples in the streams.", sum(m.sample_count for m in monitors)),
+            ("monitor_streams", "Monitored streams.", len(streams.monitors)),
+            (
+                "alerts_pending",
+                "Alerts that Alertmanager has not received.",
+                streams.sender.pending_count if streams.sender else 0,
+            ),
         ):
             yield GaugeMetricFamily(f"oddbits_{name}", text, float(value))

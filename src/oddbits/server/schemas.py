@@ -25,6 +25,7 @@ class ResultRow(BaseModel):
     model_bits: float | None
     reference_bits: float | None
     reason: str = Field(description="Why the sample is flagged, or why it is unreadable.")
+    findings: list[dict[str, Any]] = Field(description="The records from which reason is rendered.")
 
 
 class Results(BaseModel):
@@ -58,10 +59,11 @@ class ModelInfo(BaseModel):
 
 class MonitorInfo(BaseModel):
     samples: int
-    alarming: bool = Field(description="Whether a detected change is in progress.")
+    alarming: bool = Field(description="Whether an incident is open.")
     statistic: float = Field(description="An alarm is raised when it reaches run_length.")
     run_length: int
     alarms: list[Alarm] = Field(description="The latest alarms, oldest first.")
+    incidents: list[dict[str, Any]] = Field(description="The open and the latest closed incidents.")
 
 
 ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -76,8 +78,9 @@ BODY_ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
     for status, description in {
         400: "The body cannot be parsed.",
         408: "The body did not arrive in time.",
-        413: "The body is too large, or has too many items.",
+        413: "The body is too large, or has too many items or pixels.",
         422: "The body or a parameter is invalid.",
+        429: "The service has its maximum number of streams.",
         503: "The queue is full. Retry later.",
     }.items()
 }

@@ -1,34 +1,36 @@
 """Micro-batching of requests, reloading of the model, and saving of the monitor's state."""
 
 import asyncio
-import io
-import math
 import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
-from PIL import Image
-
-from oddbits.analysis.monitor import IncompatibleStateError, Monitor
-from oddbits.core.kind import Kind
-from oddbits.server.items import get_batch_key, get_item_types
+from oddbits.analysis.monitor import Monitor
+from oddbits.core.errors import OddbitsError
+from oddbits.core.events import Event
+from oddbits.server.items import create_probe_items, get_item_key
 from oddbits.server.scorer import Scorer, logger
 from oddbits.server.settings import Settings
+from oddbits.server.streams import ClientStreams, Rows
 from oddbits.store import load
 
 MAX_BATCH_SIZE = 1_024
 """Requests are merged up to this number of items."""
+SAVE_INTERVAL_FACTOR = 10
+"""A large state is saved less often, so that saving takes at most a tenth of the time."""
+DELIVERY_TIMEOUT_SECONDS = 5
 
-type Rows = list[dict[str, Any]]
+type EventWriter = Callable[[Sequence[Event], str], Any]
 
 
 class Job(NamedTuple):
     items: Sequence[Any]
-    is_stream: bool
-    key: Hashable | None
+    stream_name: str | None
+    key: Hashable
+    """The `get_item_key` of the first item. Merging requests with other keys gains nothing."""
     future: asyncio.Future[Rows]
 
 
@@ -41,19 +43,19 @@ class Service:
         OddbitsError: If the model file or the state file is invalid.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, write_events: EventWriter) -> None:
         self.settings, self.reload_counts = settings, Counter(success=0, failure=0)
         self.is_model_current = True
         """Whether the model file's latest version was loaded."""
         self._file_version = self._get_file_version()
-        self.scorer, self.load_time = Scorer(self._load_monitor()), time.time()
-        if settings.state_path:
-            try:
-                self.scorer.monitor.restore(settings.state_path)
-            except IncompatibleStateError:  # A new model starts a new stream, as on a reload.
-                logger.warning("The model or its settings changed, so the monitor starts afresh.")
-            self.scorer.monitor.save(settings.state_path)
-        self._saved_batch_count = 0
+        self.clients = ClientStreams(self._load_monitor(), settings, write_events)
+        self.streams, self.load_time = self.clients.streams, time.time()
+        self.save_error, self._next_save_time = "", 0.0
+        with ExitStack() as stack:
+            stack.enter_context(self.streams.open(accepts_other_model=True))
+            self.streams.is_changed = True
+            self.streams.save()
+            self._exit_stack = stack.pop_all()
         self._jobs: deque[Job] = deque()
         self._has_jobs = asyncio.Event()
         self._worker = ThreadPoolExecutor(1, "oddbits-scorer")
@@ -65,13 +67,13 @@ class Service:
         yield
         for task in tasks:
             task.cancel()
-        await self.run_in_worker(self._save_state)
+        await self.run_in_worker(self._shut_down)
         self._worker.shutdown()
 
-    async def score_items(self, items: Sequence[Any], is_stream: bool) -> Rows:
+    async def score_items(self, items: Sequence[Any], stream_name: str | None) -> Rows:
         """Queue a request, and return its result rows."""
         future = asyncio.get_running_loop().create_future()
-        self._jobs.append(Job(items, is_stream, get_batch_key(items), future))
+        self._jobs.append(Job(items, stream_name, get_item_key(items[0]), future))
         self._has_jobs.set()
         rows: Rows = await future
         return rows
@@ -97,7 +99,7 @@ class Service:
         """Remove the first job, and those after it that can be merged with it."""
         jobs, queue = [self._jobs.popleft()], self._jobs
         first, item_count = jobs[0], len(jobs[0].items)
-        while queue and first.key is not None and first[1:3] == queue[0][1:3]:
+        while queue and first[1:3] == queue[0][1:3]:
             if (item_count := item_count + len(queue[0].items)) > MAX_BATCH_SIZE:
                 break
             jobs.append(queue.popleft())
@@ -106,10 +108,10 @@ class Service:
         return jobs
 
     def _score_jobs(self, jobs: list[Job]) -> list[Rows]:
-        if len(jobs) == 1 or self.scorer.monitor.fitted.kind.is_stateful:
-            return [self.scorer.score_items(job.items, job.is_stream) for job in jobs]
+        if len(jobs) == 1 or self.streams.prototype.fitted.kind.is_stateful:
+            return [self.clients.score_items(job.items, job.stream_name) for job in jobs]
         items = [item for job in jobs for item in job.items]
-        rows, offset, responses = self.scorer.score_items(items, jobs[0].is_stream), 0, []
+        rows, offset, responses = self.clients.score_items(items, jobs[0].stream_name), 0, []
         for job in jobs:
             responses.append(rows[offset : offset + len(job.items)])
             for row in responses[-1]:
@@ -124,7 +126,7 @@ class Service:
             if (version := self._get_file_version()) != self._file_version:
                 self._file_version = version
                 await self._reload_model()
-            await self.run_in_worker(self._save_state)
+            await self.run_in_worker(self._maintain_streams)
 
     async def _reload_model(self) -> None:
         """Load the model in another thread, while the previous one continues to serve."""
@@ -134,7 +136,7 @@ class Service:
             logger.error("Keeping the previous model: %s", error)
             self.is_model_current = False
         else:
-            await self.run_in_worker(self.scorer.replace_monitor, monitor)
+            await self.run_in_worker(self.clients.replace_model, monitor)
             logger.info("Reloaded %s.", self.settings.model_path)
             self.is_model_current, self.load_time = True, time.time()
         self.reload_counts["success" if self.is_model_current else "failure"] += 1
@@ -146,25 +148,42 @@ class Service:
         return None
 
     def _load_monitor(self) -> Monitor:
-        fitted, settings = load(self.settings.model_path), self.settings
-        # A discarded monitor scores synthetic items, so that no request waits for compilation.
-        Scorer(Monitor(fitted)).score_items(_create_probe_items(fitted.kind), is_stream=True)
-        return Monitor(fitted, settings.run_length, settings.adaptive)
+        prototype = self.settings.monitor.create_monitor(load(self.settings.model_path))
+        # A discarded stream scores synthetic items, so that no request waits for compilation.
+        probe = prototype.create_stream("")
+        for chunk in Scorer(probe, lambda _: None).score_items(
+            create_probe_items(probe.fitted.kind), {}
+        ):
+            probe.add_result(*chunk)
+        return prototype
+
+    def _maintain_streams(self) -> None:
+        try:
+            self.clients.check_timeouts()
+        except Exception:
+            logger.exception("Cannot check the timeouts.")
+        if (start_time := time.monotonic()) >= self._next_save_time:
+            self._save_state()
+            duration = time.monotonic() - start_time
+            self._next_save_time = start_time + SAVE_INTERVAL_FACTOR * duration
 
     def _save_state(self) -> None:
-        batch_count = self.scorer.counts["batches"]
-        if self.settings.state_path and batch_count != self._saved_batch_count:
-            try:
-                self.scorer.monitor.save(self.settings.state_path)
-                self._saved_batch_count = batch_count
-            except (OSError, ValueError) as error:
+        try:
+            self.streams.save()
+            self.save_error = ""
+        except (OSError, OddbitsError) as error:
+            if not self.save_error:
                 logger.error("Cannot save the monitor's state: %s", error)
+            self.save_error = str(error)
 
-
-def _create_probe_items(kind: Kind) -> list[Any]:
-    if kind.form == "image":
-        Image.new("L", (8, 8)).save(stream := io.BytesIO(), "PNG")
-        return [stream.getvalue()]
-    if "a string" in get_item_types(kind):
-        return ["ACGT"]
-    return [dict.fromkeys(kind.describe(), 0), [1] * math.prod(kind.space.shape)]
+    def _shut_down(self) -> None:
+        """Without a state file, the streams end here, so their last samples are reported."""
+        with self._exit_stack:
+            if not self.settings.monitor.state_path:
+                for name in list(self.streams.monitors):
+                    self.clients.end_stream(name)
+            self._save_state()
+            if sender := self.streams.sender:
+                if not sender.wait_for_delivery(DELIVERY_TIMEOUT_SECONDS):
+                    logger.error("Alertmanager has not received %d alerts.", sender.pending_count)
+                self._save_state()

@@ -1,14 +1,19 @@
 """The settings of the service, and the rule for who may call it."""
 
+__lazy_modules__ = ["oddbits.analysis.monitor.streams"]
+
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from pathlib import Path
 
+from oddbits.analysis.monitor.streams import MonitorSettings
 from oddbits.core.errors import OddbitsError
 
 TOKEN_VARIABLE = "ODDBITS_TOKEN"
 MAX_QUEUED_BODY_COUNT = 8
 """The bodies of all pending requests total at most this multiple of `max_body_size`."""
+PIXELS_PER_BYTE = 8
+"""The images of one request have at most this multiple of `max_body_size` as pixels."""
 
 
 @dataclass(frozen=True)
@@ -22,11 +27,13 @@ class Settings:
     """In bytes."""
     max_item_count: int = 10_000
     max_queue_length: int = 256
-    body_timeout_seconds: float = 30.0
+    receive_timeout_seconds: float = 30.0
+    """The limit on the time for the headers of a request, and on the time for its body."""
     reload_interval_seconds: float = 1.0
-    run_length: int = 1_000
-    adaptive: bool = False
-    state_path: Path | None = None
+    keep_alive_seconds: int = 75
+    """It exceeds the idle timeout of common load balancers, which is 60 seconds."""
+    max_stream_count: int = 256
+    monitor: "MonitorSettings" = field(default_factory=lambda: MonitorSettings())  # noqa: UP037
 
     def __post_init__(self) -> None:
         if not self.token and not is_loopback(self.host):

@@ -1,27 +1,45 @@
 __lazy_modules__ = [
     "oddbits.analysis.monitor",
+    "oddbits.analysis.monitor.streams",
+    "oddbits.cli.events",
     "oddbits.cli.paths",
     "oddbits.cli.resume",
+    "oddbits.io.sources",
     "oddbits.store",
 ]
 
 import json
+import math
+import threading
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import click
 
-from oddbits.analysis.monitor import Monitor
+from oddbits.analysis.monitor import Update
+from oddbits.analysis.monitor.streams import MonitorSettings, StreamSet
 from oddbits.cli import options
-from oddbits.cli.paths import validate_outputs, validate_outside_input, validate_stdout
-from oddbits.cli.resume import commit_alarms, start_input
+from oddbits.cli.events import open_event_journal
+from oddbits.cli.paths import validate_outputs, validate_stdout
+from oddbits.cli.resume import ResumingReader
 from oddbits.cli.terminal import Terminal
+from oddbits.core.errors import OddbitsError
+from oddbits.io.sources import resolve_sources
 from oddbits.store import load
+
+POLL_INTERVAL_SECONDS = 1
+DELIVERY_TIMEOUT_SECONDS = 10
 
 
 @click.command("monitor")
 @options.model_and_data
 @options.monitoring
+@click.option(
+    "--replay", is_flag=True, help="The pipe repeats the last one, so skip what --state has seen."
+)
 @options.reading
 @click.pass_obj
 def command(
@@ -31,40 +49,99 @@ def command(
     run_length: int,
     adaptive: bool,
     state: Path | None,
+    silence: float | None,
+    events: Path | None,
+    alertmanager: str | None,
+    replay: bool,
     **values: Any,
 ) -> None:
-    """Watch the stream DATA, and print an alarm as a line of JSON when it changes.
+    """Watch the stream DATA, and print an alarm as a line of JSON when an incident opens.
 
-    DATA may be - for standard input. With --state, a later run continues the stream, and skips the
-    samples that it has already seen.
+    DATA may be - for standard input. With --state, a later run continues the stream, and reads only
+    what was added to each file.
     """
-    validate_outputs([model, data, values["mate"]], state)
-    validate_stdout([data, state])
-    monitor, consumed_count = Monitor(load(model), run_length, adaptive), 0
-    if state:
-        validate_outside_input(data, [state])
-        monitor.restore(state)
-        if consumed_count := start_input(monitor, data):
-            terminal.warn(f"Resuming after the first {consumed_count:,} samples of this input.")
+    validate_outputs([model, data, values["mate"]], state, events)
+    validate_stdout([state, events])
+    sources = resolve_sources(data)
+    assert sources is not None
+    if replay and not (state and sources.is_pipe):
+        raise OddbitsError("--replay needs --state, and a pipe or - as DATA")
     terminal.shows_progress &= not terminal.is_interactive
-    # Without --state, the end of DATA is the end of the stream, so no sample is held back.
-    stream_state = monitor.state.stream_state if state else None
-    read_options = options.create_read_options(monitor.fitted, stream_state=stream_state, **values)
-    for result, features in monitor.score(data, read_options):
-        rows, consumed_count = slice(consumed_count, None), max(consumed_count - len(result), 0)
-        if consumed_count:
-            continue
-        _, alarms = monitor.add_result(result[rows], features[rows])
-        lines = "".join(f"{json.dumps(alarm.to_dict())}\n" for alarm in alarms).encode()
-        if state and lines:
-            commit_alarms(monitor, lines, state)
-        elif state:
-            monitor.save(state)
-        elif lines:
-            terminal.write_stdout(lines)
-        if terminal.stdout_error:
-            return
+    settings = MonitorSettings(run_length, adaptive, state, silence, alertmanager)
+
+    def report_update(name: str, update: Update) -> None:
+        write_events(update.events, name)
+        if lines := "".join(f"{json.dumps(alarm.to_dict())}\n" for alarm in update.alarms):
+            terminal.write_stdout(lines.encode())
+            if terminal.stdout_error:  # The state is not saved, so the next run repeats the alarm.
+                raise click.exceptions.Exit
+
+    prototype = settings.create_monitor(load(model))
+    streams = StreamSet(prototype, settings, model.name, report_update, terminal.warn)
+    with streams.open(), open_event_journal(events) as write_events:
+        monitor = streams.get_monitor("")
+        # Without a stream state, the end of a file is the end of the stream.
+        stream_state = monitor.state.stream_state if state or sources.is_pipe else None
+        read_options = options.create_read_options(
+            monitor.fitted, stream_state=stream_state, **values
+        )
+        reader = ResumingReader(monitor, streams.saved.positions, read_options)
+        if sources.is_pipe:
+            _add_chunks(streams, reader.read_pipe(data, replay), is_live=True)
+        else:
+            chunks = reader.read_files(sources) if state else monitor.score(data, read_options)
+            _add_chunks(streams, chunks, is_live=False)
+        if not state:
+            streams.publish("", monitor.flush_samples(math.inf))
+            if not monitor.sample_count:
+                raise OddbitsError("there are no samples in the data")
+        streams.is_changed = True
+        streams.save()
+        _finish_delivery(streams, terminal)
     alarm_count = monitor.state.alarm_count
     terminal.print_stderr(
         f"{alarm_count:,} alarm{'s' * (alarm_count != 1)} in {monitor.sample_count:,} samples."
     )
+
+
+def _add_chunks(streams: StreamSet, chunks: Iterable[Any], is_live: bool) -> None:
+    """Add each chunk. Reading a pipe blocks this thread, so another one checks the timeouts."""
+    monitor, save_time = streams.get_monitor(""), time.monotonic()
+    lock, is_finished = threading.Lock(), threading.Event()
+
+    def poll_timeouts() -> None:
+        while not is_finished.wait(POLL_INTERVAL_SECONDS if is_live else None):
+            with lock:
+                if streams.is_changed and streams.settings.state_path:
+                    return  # The other thread failed before it saved, so the state is incomplete.
+                streams.check_timeouts()
+                streams.save()
+
+    with ThreadPoolExecutor(1) as pool:
+        poller = pool.submit(poll_timeouts)
+        try:
+            for result, features in chunks:
+                with lock:
+                    if poller.done():
+                        break
+                    streams.add_update("", update := monitor.add_result(result, features))
+                    # A file can be read again, so its progress need not be saved for each chunk.
+                    is_due = time.monotonic() > save_time + POLL_INTERVAL_SECONDS
+                    if is_live or is_due or update.alarms:
+                        streams.save()
+                        save_time = time.monotonic()
+        finally:
+            is_finished.set()
+    poller.result()
+
+
+def _finish_delivery(streams: StreamSet, terminal: Terminal) -> None:
+    if not (sender := streams.sender):
+        return
+    is_delivered = sender.wait_for_delivery(DELIVERY_TIMEOUT_SECONDS)
+    streams.save()
+    if not is_delivered:
+        message = f"Alertmanager has not received {sender.pending_count:,} of the alerts"
+        if not streams.settings.state_path:
+            raise OddbitsError(f"{message}; with --state, they are kept for the next run")
+        terminal.warn(f"{message}, so the next run sends them.")

@@ -1,4 +1,9 @@
-__lazy_modules__ = ["oddbits.cli.paths", "oddbits.server.app"]
+__lazy_modules__ = [
+    "oddbits.analysis.monitor.streams",
+    "oddbits.cli.events",
+    "oddbits.cli.paths",
+    "oddbits.server.app",
+]
 
 import logging
 import os
@@ -6,7 +11,9 @@ from pathlib import Path
 
 import click
 
+from oddbits.analysis.monitor.streams import MonitorSettings
 from oddbits.cli import options
+from oddbits.cli.events import open_event_journal
 from oddbits.cli.paths import validate_outputs
 from oddbits.core.errors import OddbitsError, require_module
 from oddbits.server.app import run_server
@@ -41,6 +48,20 @@ from oddbits.server.settings import TOKEN_VARIABLE, Settings
     default=Settings.max_queue_length,
     help="The limit on pending requests.",
 )
+@click.option(
+    "--max-streams",
+    type=options.COUNT,
+    metavar="N",
+    default=Settings.max_stream_count,
+    help="The limit on monitored streams.",
+)
+@click.option(
+    "--keep-alive",
+    type=options.COUNT,
+    metavar="SECONDS",
+    default=Settings.keep_alive_seconds,
+    help="The idle timeout of a connection. Keep it above that of a load balancer.",
+)
 @options.monitoring
 @options.device
 def command(
@@ -51,9 +72,14 @@ def command(
     max_body_bytes: int,
     max_items: int,
     max_queue: int,
+    max_streams: int,
+    keep_alive: int,
     run_length: int,
     adaptive: bool,
     state: Path | None,
+    silence: float | None,
+    events: Path | None,
+    alertmanager: str | None,
 ) -> None:
     """Score and monitor samples over HTTP. MODEL is reloaded when its file is replaced."""
     token = token_file.read_text("utf-8-sig") if token_file else os.environ.get(TOKEN_VARIABLE, "")
@@ -66,13 +92,14 @@ def command(
         max_body_size=max_body_bytes,
         max_item_count=max_items,
         max_queue_length=max_queue,
-        run_length=run_length,
-        adaptive=adaptive,
-        state_path=state,
+        max_stream_count=max_streams,
+        keep_alive_seconds=keep_alive,
+        monitor=MonitorSettings(run_length, adaptive, state, silence, alertmanager),
     )
-    validate_outputs([model, token_file], state)
-    for module in ("fastapi", "uvicorn", "prometheus_client", "python_multipart"):
+    validate_outputs([model, token_file], state, events)
+    for module in ("fastapi", "httptools", "uvicorn", "prometheus_client", "python_multipart"):
         require_module(module, "serve", "oddbits serve")
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("oddbits").setLevel(logging.INFO)
-    run_server(settings, port)
+    with open_event_journal(events) as write_events:
+        run_server(settings, port, write_events)

@@ -1,5 +1,6 @@
 """Log sessions: the records that share an id, as one sequence of events."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -32,6 +33,7 @@ from oddbits.kinds.session.templates import TemplateMatcher, format_template, ha
 from oddbits.kinds.session.timeouts import Timeouts
 from oddbits.kinds.session.tracker import (
     MAX_SESSION_LENGTH,
+    ZERO_DISTANCE,
     LogPosition,
     OpenSession,
     SessionTracker,
@@ -42,6 +44,9 @@ from oddbits.numerics.ragged import find_indices, to_object_array
 CHUNK_SIZE = 4_096
 LIVE_TIMEOUT_FACTOR = 5
 MIN_LIVE_TIMEOUT_RECORD_COUNT = 1_000
+MIN_STALL_SECONDS = 10
+UNTIMED_STALL_SECONDS = 300
+"""The silence after which the open sessions of a log without timestamps have stalled."""
 MAX_DRIFT_EVENT_COUNT = 30
 MAX_PREVIEW_EVENT_COUNT = 30
 
@@ -112,9 +117,11 @@ class Session(Kind, tag="kind.session"):
     def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
         """Yield each session when it is closed. With `options.stream_state`, the rest stay open."""
         state = options.stream_state
-        tracker = SessionTracker(state and state.get("open_sessions"))
+        tracker = SessionTracker(saved := state and state.get("open_sessions"))
         timeout = self._compute_live_timeout() if is_pipe(data) or state is not None else None
         for ids, lines, seconds in self.reader.read(data, options, tracker.now.seconds):
+            if state and state.get("open_sessions") is not (saved or None):
+                tracker = SessionTracker(state["open_sessions"])  # `flush_stream` ran meanwhile.
             events = list(map(self._matcher.find_symbol, lines))
             rare_rows = find_indices(map(self._rare_symbols.__contains__, events))
             rare_lines, closed = {row: lines[row] for row in rare_rows}, []
@@ -123,7 +130,7 @@ class Session(Kind, tag="kind.session"):
                 if self.end_timeouts.is_cut(session.events, -1, session.end_margin):
                     tracker.mark_eviction()
             if state is not None:  # A chunk follows each block, so that a monitor can save it.
-                state["open_sessions"] = tracker.to_state()
+                state["open_sessions"] = saved = tracker.to_state()
                 if not closed:
                     yield self._encode_sessions([])
             yield from map(self._encode_sessions, batched(closed, CHUNK_SIZE, strict=False))
@@ -136,6 +143,25 @@ class Session(Kind, tag="kind.session"):
         else:
             chunks = batched(tracker.close_all(), CHUNK_SIZE, strict=False)
             yield from map(self._encode_sessions, chunks)
+
+    def get_held_ids(self, stream_state: dict[str, Any]) -> list[str]:
+        return list(stream_state.get("open_sessions", {}).get("ids", ()))
+
+    def flush_stream(self, stream_state: dict[str, Any], idle_seconds: float) -> Iterator[Chunk]:
+        """Close the sessions that have timed out. One that should continue is `incomplete`."""
+        tracker = SessionTracker(saved := stream_state.get("open_sessions"))
+        timeout = self._compute_live_timeout().seconds
+        timeout = UNTIMED_STALL_SECONDS if math.isnan(timeout) else max(timeout, MIN_STALL_SECONDS)
+        is_end = math.isinf(idle_seconds)
+        closed = tracker.close_all() if is_end else tracker.close_stalled(timeout - idle_seconds)
+        if closed and stream_state["open_sessions"] is saved:  # `read` may run in another thread.
+            stream_state["open_sessions"] = tracker.to_state()
+            for sessions in batched(closed, CHUNK_SIZE, strict=False):
+                chunk = self._encode_sessions(sessions)
+                if not is_end and chunk.is_incomplete is not None:
+                    is_cut = partial(self.end_timeouts.is_cut, last_index=-1, margin=ZERO_DISTANCE)
+                    chunk.is_incomplete[[is_cut(session.events) for session in sessions]] = True
+                yield chunk
 
     def _compute_live_timeout(self) -> LogPosition:
         record_count, seconds = (

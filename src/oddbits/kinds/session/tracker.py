@@ -153,6 +153,17 @@ class SessionTracker:
                 return
             yield self._close_oldest()
 
+    def close_stalled(self, max_idle_seconds: float) -> list[OpenSession]:
+        """Close, as not cut off, the sessions that are idle for longer by the log's timestamps."""
+        closed = []
+        while self.sessions:
+            idle = self.now.subtract(self._load_session(next(iter(self.sessions))).end)
+            if np.nan_to_num(idle.seconds) <= max_idle_seconds:
+                break
+            closed.append(self._close_oldest())
+            closed[-1].end_margin = LogPosition(math.inf, math.inf)
+        return closed
+
     def mark_eviction(self) -> None:
         """Note that an unfinished session was closed, so that its remainder counts as cut off."""
         self.origin = self.now

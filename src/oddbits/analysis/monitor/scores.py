@@ -1,0 +1,94 @@
+"""Triggers for a rise of the scores, against the calibration or against a moving window."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from oddbits.analysis.monitor.incidents import Trigger
+from oddbits.analysis.monitor.state import StreamState
+from oddbits.calibration.conformal import compute_tie_tolerance
+from oddbits.calibration.sequential import SequentialTest, estimate_block_length
+from oddbits.core.result import Result
+from oddbits.core.space import Array
+from oddbits.pipeline import FittedDetector
+
+MIN_QUIET_LENGTH = 20
+"""The smallest number of samples without evidence of a change after which the change has ended."""
+MIN_WINDOW_LENGTH = 1_000
+WINDOW_FLAG_COUNT = 5
+"""An adaptive window is long enough to hold this many flags."""
+WINDOW_STEP = 100
+"""The number of samples between updates of the adaptive threshold."""
+WINDOW_LAG_SHIFT = 0.15
+"""The standard deviations by which drifting scores may exceed the window, which lags behind."""
+
+
+class ScoreTest:
+    """Applies the sequential test to one stream, whose `state` it creates or resumes."""
+
+    def __init__(
+        self, fitted: FittedDetector, run_length: int, adaptive: bool, state: StreamState | None
+    ) -> None:
+        self._fitted, self._run_length, self._alpha = fitted, run_length, fitted.resolve_alpha()
+        self._window_length = max(MIN_WINDOW_LENGTH, math.ceil(WINDOW_FLAG_COUNT / self._alpha))
+        self._min_block_length, scores = 1.0, fitted.calibration_statistics["score"]
+        if fitted.calibration.scheme == "forward" or fitted.kind.is_stateful:
+            ranks = np.sort(scores).searchsorted(scores).astype(np.float64)
+            self._min_block_length = estimate_block_length(ranks)
+        window = state.window if state else []
+        if adaptive and not window:
+            rng, strata = np.random.default_rng(fitted.seed), fitted.calibration.strata
+            window = [rng.permutation(s)[: self._window_length].tolist() for s in strata]
+        self.sequential = self._build_test(window)
+        self.state = state or StreamState(self.sequential.create_state(), window=window)
+
+    def find_triggers(self, result: Result) -> tuple[Result, list[tuple[int, Trigger]]]:
+        """Add the next samples. Return their final result, and each trigger with its index."""
+        test_state, is_adaptive = self.state.test, bool(self.state.window)
+        first_index, parts, triggers = test_state.sample_count, [], []
+        scores = self._compute_tested_scores(result)
+        while (offset := test_state.sample_count - first_index) < len(result):
+            step = WINDOW_STEP - test_state.sample_count % WINDOW_STEP
+            rows = slice(offset, offset + step if is_adaptive else None)
+            detections = self.sequential.update_state(test_state, scores[rows], result.size[rows])
+            triggers += [
+                (index, Trigger(start, max(2 * (index - start + 1), MIN_QUIET_LENGTH)))
+                for index, start in detections
+            ]
+            parts.append(self._adapt_threshold(result[rows]) if is_adaptive else result)
+        return Result.concatenate(parts), triggers
+
+    def _build_test(self, window: list[list[float]]) -> SequentialTest:
+        calibration, shift = self._fitted.calibration, WINDOW_LAG_SHIFT if window else 0
+        if window:
+            calibration = replace(calibration, strata=list(map(np.sort, window)))
+        seed = self._fitted.seed
+        return SequentialTest(calibration, self._run_length, seed, self._min_block_length, shift)
+
+    def _compute_tested_scores(self, result: Result) -> Array:
+        """Lower each score whose p-value the kind has raised, as after a new baseline."""
+        calibration, scores = self._fitted.calibration, result.score.copy()
+        is_raised = result.p_value > calibration.compute_p_values(scores, result.size)
+        strata = np.where(is_raised & ~result.flagged, calibration.find_strata(result.size), -1)
+        for index, stratum in enumerate(calibration.strata):
+            ranks = (1 - result.p_value[strata == index]) * (len(stratum) - 1)
+            scores[strata == index] = stratum[ranks.astype(np.int64)]
+        return scores
+
+    def _adapt_threshold(self, result: Result) -> Result:
+        """Keep only the flags that are also extreme in the window, then advance the window."""
+        window_p_values = self.sequential.calibration.compute_p_values(result.score, result.size)
+        p_value = np.maximum(result.p_value, window_p_values)
+        flagged, state = ~(p_value > self._alpha), self.state
+        readable = result[result.status != "error"]
+        state.pending += zip(readable.score.tolist(), readable.size.tolist(), strict=True)
+        if state.test.sample_count % WINDOW_STEP == 0:
+            scores, sizes = np.reshape(state.pending, (-1, 2)).T
+            strata = self._fitted.calibration.find_strata(sizes)
+            for index, window in enumerate(state.window):
+                added = (scores + compute_tie_tolerance(scores))[strata == index].tolist()
+                window[:] = [*window, *added][-self._window_length :]
+            state.pending, self.sequential = [], self._build_test(state.window)
+            state.test.bin_counts[:] = 0  # The window now holds these samples.
+        return replace(result.clear_reasons(~flagged), p_value=p_value, flagged=flagged)
