@@ -38,7 +38,7 @@ def find_indices(flags: Iterable[Any], expected: bool = True) -> list[int]:
     >>> find_indices(map(str.isdigit, "a1b"), False)
     [0, 2]
     """
-    indices: list[int] = np.flatnonzero(np.fromiter(flags, bool) == expected).tolist()
+    indices: list[int] = (np.fromiter(flags, bool) == expected).nonzero()[0].tolist()
     return indices
 
 

@@ -44,7 +44,10 @@ METADATA_PATTERN = re.compile(
     re.VERBOSE,
 )
 """The keys that a logging library or a collector adds, to say where a record came from."""
-LOGFMT_PATTERN = re.compile(r'(?:^|(?<!\s)\s++)([\w@.$/-]++)=("(?:[^"\\]++|\\.)*+"|[^\s"]*+)')
+LOGFMT_PATTERN = re.compile(
+    r'([\w@.$/-]++)="?+((?<=")(?:[^"\\]++|\\.)*+(?=")|(?<!")[^\s"]*+(?!"))"?+(?:\s++|$)|(?s:.+)'
+)
+"""A key and its value without quotes. Any other text matches with an empty key."""
 
 _decode_json = msgspec.json.Decoder(float_hook=str).decode
 _decode_lenient_json = json.JSONDecoder(parse_float=str, parse_constant=str, strict=False).decode
@@ -79,12 +82,20 @@ def parse_fields(record: str) -> Fields | None:
             except ValueError, RecursionError, msgspec.DecodeError:
                 record = record.rstrip().removesuffix(",")
         return None
-    parts = LOGFMT_PATTERN.split(record.rstrip())
-    if len(parts) < 7 or any(parts[::3]):
+    pairs = dict(LOGFMT_PATTERN.findall(record))
+    if len(pairs) < 2 or "" in pairs:
         return None
     if "\\" in record:
-        return dict(zip(parts[1::3], map(_unquote_value, parts[2::3]), strict=True))
-    return dict(zip(parts[1::3], [text.strip('"') for text in parts[2::3]], strict=True))
+        return {k: _unescape_value(v) if f'{k}="' in record else v for k, v in pairs.items()}
+    return pairs
+
+
+def parse_all_fields(records: Sequence[str]) -> list[Fields | None]:
+    """Apply `parse_fields` to records that start like an object or a pair."""
+    try:
+        return list(map(_decode_json, records))
+    except ValueError, RecursionError, msgspec.DecodeError:
+        return list(map(parse_fields, records))
 
 
 def flatten_fields(fields: Fields, prefix: str = "", depth: int = 0) -> dict[str, str]:
@@ -232,8 +243,8 @@ def _normalize_key(key: str) -> str:
     return re.sub(r"[-_.@]", "", key.lower())
 
 
-def _unquote_value(value: str) -> str:
+def _unescape_value(value: str) -> str:
     try:
-        return str(_decode_lenient_json(value)) if value[:1] == '"' else value
+        return str(_decode_lenient_json(f'"{value}"'))
     except ValueError:  # logfmt allows escapes that JSON does not.
-        return value[1:-1]
+        return value

@@ -149,7 +149,8 @@ class Log(LineKind, tag="kind.log"):
     def _encode_chunk(self, texts: TextChunk) -> Chunk:
         assert isinstance(texts, RecordChunk)
         chunk = super()._encode_chunk(texts)
-        for sample, timestamp in zip(chunk.batch, texts.timestamps[chunk.readable], strict=True):
+        timestamps = texts.timestamps[chunk.readable] if chunk.errors else texts.timestamps
+        for sample, timestamp in zip(chunk.batch.tolist(), timestamps.tolist(), strict=True):
             sample.timestamp = timestamp
         return replace(chunk, times=to_datetimes(texts.seconds))
 

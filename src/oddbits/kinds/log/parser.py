@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, repeat
+from operator import add, getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from oddbits.kinds.log.fields import (
     extract_columns,
     find_layout,
     flatten_fields,
-    parse_fields,
+    parse_all_fields,
     split_batch,
 )
 from oddbits.kinds.log.levels import LEVEL_CODES, LEVEL_REGEX
@@ -35,19 +36,21 @@ _TIMESTAMP = rf"""
             | \d{{4,8}}+ | {_MONTH} \ +\d\d? (?: ,? \ \d{{4}} )?
           ) (?: [-T_:] | ,?\ + ) (?: \d\d?+ [:.] \d\d?+ [:.] \d\d?+ | \d{{6}} )
         | \d\d? : \d\d : \d\d
-      ) (?: [.,:] \d++ )? (?: \ [AP]M \b )? Z? (?: \ ? [-+] [01]\d (?: :? [0-5]\d )? \b )? {_ZONE}
-    | \d{{4}} - \d\d - \d\d (?=[]\ ]) | 1\d{{9}} \.? \d{{0,9}} | \ * \d++ \. \d{{6}} (?=])
+      ) (?: [.,:] \d++ )? (?: \ [AP]M \b )? Z? (?: \ ? [-+] \d\d (?: :? \d\d )? \b )? {_ZONE}
+    | \d{{4}} - \d\d - \d\d (?=[]\ ]) | (?<!..) 1\d{{9}} \.? \d{{0,9}} | \ * \d++ \. \d{{6}} (?=])
 """
 """The extent of a leading timestamp. It determines the template, and so is part of the format."""
-PLAIN_LINE_PATTERN = re.compile(
-    rf"""(?: ( \d{{4}}-\d\d-\d\dT\S++ )                                # The time of a wrapper,
-             (?: \ std(?:out|err)\ [FP] \ ? | (?<=\.\d{{9}}Z)\ | \s (?:\S++\t)? (?=\{{") )
-           | ( <\d{{1,3}}> (?:1\ )? | [DIWEF] (?=\d{{4,8}}\ \d\d:) | )     # or a coded level
-             (?: \[? (?: (?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) ,? \ )?          # and a timestamp.
-                 ( {_TIMESTAMP} ) (?!\w) \]? \ *+ )?
-        ) ( (?s:.*) )""",
+PREFIX_PATTERN = re.compile(
+    rf"""(?P<wrapper_time> \d{{4}}-\d\d-\d\dT\S++ )
+        (?: \ std(?:out|err)\ [FP] \ ? | (?<=\.\d{{9}}Z)\ | \s (?:\S++\t)? (?=\{{") )
+      | (?P<level> <\d{{1,3}}> (?:\d\ )? | [DIWEF] (?=\d{{4,8}}\ \d\d:) )?
+        (?: \[? (?: (?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) ,? \ )?
+            (?P<time> {_TIMESTAMP} ) (?!\w) \]? \ *+ )?""",
     re.VERBOSE,
 )
+"""The start of a plain line. Only the first two digits of a line may affect its match."""
+MAX_PREFIX_LENGTH = 64
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 LEVEL_PATTERN = re.compile(rf".{{0,40}}?\b{LEVEL_REGEX}\b")
 HEADER_PATTERN = re.compile(
     rf"""(?![\ \t] | Caused\ by: | [a-zA-Z][\w$.]*? (?:Exception|Error):) (?:
@@ -126,7 +129,7 @@ class LineParser:
         is_structured = np.fromiter(map(STRUCTURED_START_PATTERN.match, lines), bool, len(lines))
         parts: list[ParsedLines] = []
         if len(rows := is_structured.nonzero()[0]):
-            records = to_object_array(map(parse_fields, originals[rows].tolist()))
+            records = to_object_array(parse_all_fields(originals[rows].tolist()))
             is_structured[rows] = is_valid = records.astype(bool)
             parts += self._parse_records(records[is_valid], rows[is_valid], originals, depth)
         if len(rows := (~is_structured).nonzero()[0]):
@@ -135,18 +138,21 @@ class LineParser:
         return parsed.select(parsed.rows.argsort(kind="stable")) if len(parts) > 1 else parsed
 
     def _parse_plain(self, lines: Array, depth: int) -> Iterator[ParsedLines]:
-        matches: Iterable[Any] = map(PLAIN_LINE_PATTERN.match, lines.tolist())
-        groups = zip(*map(re.Match.groups, matches, repeat("")), strict=True)
-        wrapper_times, codes, timestamps, texts = map(to_object_array, groups)
-        for row in codes.nonzero()[0].tolist():
-            texts[row] = f"{_decode_level(codes[row])} {texts[row]}"
-        is_header, is_wrapped = timestamps.astype(bool) | codes.astype(bool), wrapper_times != ""
+        strings = lines.tolist()
+        wrapper_slices, level_slices, time_slices, text_slices = _find_prefixes(strings)
+        timestamps = to_object_array(map(getitem, strings, time_slices, strict=True))
+        texts = to_object_array(map(getitem, strings, text_slices, strict=True))
+        is_header, is_wrapped = timestamps.astype(bool), wrapper_slices.astype(bool)
+        for row in level_slices.nonzero()[0].tolist():
+            level = _decode_level(strings[row][level_slices[row]])
+            texts[row], is_header[row] = f"{level} {texts[row]}", True
         if len(rows := (~is_header & ~is_wrapped).nonzero()[0]):
             is_header[rows] = np.fromiter(map(HEADER_PATTERN.match, texts[rows].tolist()), bool)
         parsed = ParsedLines.from_texts(lines)
         parsed = parsed._replace(texts=texts, timestamps=timestamps, is_header=is_header)
         if len(rows := is_wrapped.nonzero()[0]):
-            yield self._unwrap_lines(texts[rows], wrapper_times[rows], depth).map_rows(rows)
+            times = to_object_array(map(getitem, lines[rows], wrapper_slices[rows], strict=True))
+            yield self._unwrap_lines(texts[rows], times, depth).map_rows(rows)
             parsed = parsed.select(~is_wrapped)
         yield parsed
 
@@ -202,6 +208,26 @@ class LineParser:
             originals=originals[inner.rows],
             is_header=is_header,
         )
+
+
+def _find_prefixes(lines: list[str]) -> Array:
+    """Return `_match_prefix` as 4×N slices. Lines that differ only in digits share one match."""
+    heads = "\n".join([line[2:MAX_PREFIX_LENGTH] for line in lines])
+    if heads.count("\n") >= len(lines):
+        return _find_prefixes([line.partition("\n")[0] for line in lines])
+    shapes = heads.encode(errors="replace").translate(_DIGITS_TO_ZERO).decode().split("\n")
+    slices = map(_match_prefix, map(add, [line[:2] for line in lines], shapes, strict=True))
+    return np.fromiter(chain.from_iterable(slices), object, 4 * len(lines)).reshape(-1, 4).T
+
+
+@lru_cache(1 << 14)
+def _match_prefix(head: str) -> tuple[slice | None, slice | None, slice, slice]:
+    """Return the slices of the wrapper's time, the coded level, the timestamp and the rest."""
+    match: Any = PREFIX_PATTERN.match(head)
+    wrapper_time, level = (
+        slice(*match.span(name)) if match[name] else None for name in ("wrapper_time", "level")
+    )
+    return wrapper_time, level, slice(*match.span("time")), slice(match.end(), None)
 
 
 def _group_by_keys(records: Array) -> Iterable[list[int]]:

@@ -36,6 +36,8 @@ class LogScore(FrequentSampleMask, tag="score.log"):
 
     def __call__(self, evidence: Evidence) -> Array:
         number_scores = self.number_weight * evidence["numbers.surprisal"]
+        if evidence[self.mask_key].all():
+            return number_scores
         severity_scores = self.severity_weight * evidence["severity.surprisal"]
         template_scores = self.score(evidence) + severity_scores
         return np.maximum(np.where(evidence[self.mask_key], 0.0, template_scores), number_scores)
@@ -48,7 +50,7 @@ class LogScore(FrequentSampleMask, tag="score.log"):
 def build_log_score(choice: Choice) -> Score:
     """Score the template as text, and the numbers by their ranges.
 
-    The likelihood is not normalised by length, because a length bin holds few templates, and one
+    The likelihood is not normalized by length, because a length bin holds few templates, and one
     burst can distort it. The topic model has little weight: it gives every new name in a template
     the same score, which grows with the training set, so a refit would flag all such lines.
     """

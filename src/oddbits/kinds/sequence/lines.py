@@ -52,6 +52,8 @@ class LineKind(SequenceKind):
 
     def encode_texts(self, chunk: TextChunk) -> tuple[Batch, Array]:
         lines = list(map(str.strip, chunk.texts))
+        if is_normalized(lines):
+            return self.encode_lines(lines), to_object_array(lines)
         for index in find_indices(map(str.isprintable, chunk.texts), False):
             visible = INVISIBLE_PATTERN.sub("", chunk.texts[index]).strip("\0")
             lines[index] = " ".join(visible.split())
@@ -108,6 +110,15 @@ class LineKind(SequenceKind):
             return Preview(parts)
         bits = -np.add.reduceat(terms[window], lead_indices, dtype=float) / np.log(2)
         return Preview(parts, bits)
+
+
+def is_normalized(lines: Sequence[str]) -> bool:
+    """Return whether all `lines` are printable ASCII with single spaces, as most are."""
+    if not (content := "|".join(lines)).isascii():
+        return False
+    symbols = np.frombuffer(content.encode(), np.uint8)
+    is_space = symbols == ord(" ")
+    return not ((symbols - ord(" ") > 94).any() or (is_space[1:] & is_space[:-1]).any())
 
 
 def escape_text(text: str) -> str:

@@ -11,7 +11,7 @@ from zlib import crc32
 
 from oddbits.io.text import INVISIBLE_PATTERN
 from oddbits.kinds.log.masking import MASK, MaskRules, mask_lines
-from oddbits.kinds.sequence.lines import escape_text
+from oddbits.kinds.sequence.lines import escape_text, is_normalized
 from oddbits.kinds.session.encoding import FIRST_EVENT, UNKNOWN_EVENT
 
 WILDCARD = "*"
@@ -34,9 +34,7 @@ type Words = tuple[str, ...]
 
 def mask_events(lines: Sequence[str], rules: MaskRules) -> list[str]:
     """Mask times, identifiers and numbers."""
-    content = "|".join(lines)
-    is_clean = content.isprintable() and "  " not in content
-    if is_clean and max(map(len, lines), default=0) <= MAX_LINE_LENGTH:
+    if is_normalized(lines) and max(map(len, lines), default=0) <= MAX_LINE_LENGTH:
         visible = list(map(str.strip, lines))
     else:
         visible = [_clean_line(line[:MAX_LINE_LENGTH]) for line in lines]
