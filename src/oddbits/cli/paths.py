@@ -1,6 +1,5 @@
 """Validation of output paths before any work, so that no output replaces or joins an input."""
 
-import glob
 import os
 import stat
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 from oddbits.core.errors import OddbitsError
-from oddbits.io.files import list_files
+from oddbits.io.sources import resolve_location
 
 REPORT_SUFFIXES = ("", ".html", ".htm")
 
@@ -73,15 +72,8 @@ def _is_collection(data: Path | str) -> bool:
 def _list_input_files(data: Path | str) -> Iterator[Path | TextIO]:
     if data == "-":
         yield sys.stdin
-    elif not _is_collection(data):
-        yield Path(data)
-    else:
-        matches = [data] if Path(data).is_dir() else glob.iglob(str(data), recursive=True)  # noqa: PTH207
-        for path in map(Path, matches):
-            if path.is_dir():
-                yield from list_files(path)
-            else:
-                yield path
+    elif sources := resolve_location(data):
+        yield from (file.path for file in sources.files)
 
 
 def _get_file_id(file: Path | TextIO | None) -> FileId | None:

@@ -2,9 +2,7 @@
 
 __lazy_modules__ = ["xopen"]
 
-import glob
 import os
-import re
 import secrets
 import shutil
 import sys
@@ -25,18 +23,6 @@ COMPRESSIONS: dict[str, Any] = {
     ".xz": "xz",
 }
 """The xopen format of each compression suffix."""
-
-_AUXILIARY_NAME = re.compile(r"_[^=]*|~\$.*")
-
-
-def as_path(data: Any) -> Path | None:
-    """Return `data` as a path, or None for in-memory data. Raise if the path does not exist."""
-    if not isinstance(data, str | os.PathLike):
-        return None
-    path = Path(data)
-    if not path.exists():
-        raise OddbitsError(f"{path} does not exist")
-    return path
 
 
 def is_path_input(data: Any) -> bool:
@@ -83,11 +69,8 @@ def get_suffix(path: Path) -> str:
     return Path(path.stem).suffix.lower() if suffix in COMPRESSIONS else suffix
 
 
-def list_files(directory: Path, hidden: bool = False) -> list[Path]:
-    """Return the files below `directory`, sorted by path.
-
-    Files whose names start with a dot are included only if `hidden` is true.
-    """
+def list_files(directory: Path) -> list[Path]:
+    """Return the files below `directory` in any order, except those in hidden directories."""
     files: list[Path] = []
     for root, subdirectories, names in os.walk(directory, followlinks=True):
         ancestors = Path(root).relative_to(directory).parents
@@ -95,37 +78,7 @@ def list_files(directory: Path, hidden: bool = False) -> list[Path]:
             subdirectories.clear()  # A symbolic link forms a cycle.
             continue
         subdirectories[:] = [name for name in subdirectories if not name.startswith(".")]
-        files += (Path(root, name) for name in names if hidden or not name.startswith("."))
-    return sorted(files, key=lambda file: file.parts)
-
-
-def list_matching_files(data: Any) -> list[Path]:
-    """Return the files that a path, a directory, a glob or a list of these names.
-
-    Raises:
-        OddbitsError: If one of them matches no file.
-    """
-    if isinstance(data, list | tuple):
-        return [file for item in data for file in list_matching_files(item)]
-    path = Path(data)
-    if path.is_file():
-        return [path]
-    # Spark, Delta Lake and Office leave _SUCCESS, _delta_log/ and ~$book.xlsx beside their data.
-    if path.is_dir():
-        files = [
-            file
-            for file in list_files(path)
-            if not any(map(_AUXILIARY_NAME.fullmatch, file.relative_to(path).parts))
-        ]
-    else:
-        matches = map(Path, glob.glob(str(data), recursive=True))  # noqa: PTH207
-        files = [
-            file
-            for file in sorted(filter(Path.is_file, matches), key=lambda file: file.parts)
-            if not _AUXILIARY_NAME.fullmatch(file.name)
-        ]
-    if not files:
-        raise OddbitsError(f"{path} holds no files" if path.is_dir() else f"{path} does not exist")
+        files += (Path(root, name) for name in names)
     return files
 
 

@@ -5,6 +5,7 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -159,16 +160,26 @@ def resolve_sources(
     return Sources(str(items[0]) + (f" and {len(items) - 1:,} more" * (len(items) > 1)), files)
 
 
+def resolve_location(data: Any) -> Sources | None:
+    """Return the sources of one existing file, directory or glob, and None for any other data."""
+    if isinstance(data, str | os.PathLike) and not is_pipe(data):
+        with suppress(OddbitsError, OSError, ValueError):
+            return resolve_sources(data)
+    return None
+
+
 def _resolve_item(item: Any, keep_missing: bool) -> Iterator[Source]:
     """Yield the sources of one location. This is the only function that interprets a location."""
     if isinstance(item, Source):
         yield item
         return
     path = Path(item)
-    if os.path.isfile(path) or is_pipe(item):  # noqa: PTH113
-        yield Source(path, path.as_posix(), path.parent, "pipe" if is_pipe(item) else "file")
+    if str(item) != "-" and path.is_file():
+        yield Source(path, path.as_posix(), path.parent)
+    elif is_pipe(item):
+        yield Source(path, path.as_posix(), path.parent, "pipe")
     elif path.is_dir():
-        if not (files := list_files(path, hidden=True)):
+        if not (files := list_files(path)):
             raise OddbitsError(f"{path} holds no files")
         yield from _create_sources(files, path, "directory")
     elif files := list(filter(Path.is_file, map(Path, glob.iglob(str(path), recursive=True)))):  # noqa: PTH207

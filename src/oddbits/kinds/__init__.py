@@ -11,7 +11,7 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import KINDS, Kind
 from oddbits.core.options import ReadOptions
 from oddbits.io.files import is_pipe, spool_pipe
-from oddbits.io.sources import resolve_sources
+from oddbits.io.sources import resolve_location, resolve_sources
 from oddbits.io.tables.column import read_text_column
 
 HEAD_CELL_COUNT = 40
@@ -23,7 +23,7 @@ def open_training_input(
 ) -> Iterator[tuple[type[Kind], Any]]:
     """Yield the result of `resolve_kind`, and `data` in the form that the kind reads."""
     with spool_pipe(data, name == "auto" or not KINDS.resolve(name).fits_in_one_pass) as data:
-        sources = _try_resolve(data)
+        sources = resolve_location(data) or data
         kind = resolve_kind(data, name, options, sources)
         yield kind, sources if kind.reads_sources else data
 
@@ -50,7 +50,8 @@ def detect_kind(data: Any, options: ReadOptions | None = None, sources: Any = No
         options: The read options.
         sources: The result of `resolve_sources(data)`, if the caller has it.
     """
-    options, sources = options or ReadOptions(), _try_resolve(data) if sources is None else sources
+    options = options or ReadOptions()
+    sources = (resolve_location(data) or data) if sources is None else sources
     inputs = {kind: sources if kind.reads_sources else data for kind in KINDS.values()}
     for kind in sorted(inputs, key=lambda kind: not options.is_applicable(kind.option_names)):
         if kind.claims_input(inputs[kind], options):
@@ -62,11 +63,3 @@ def detect_kind(data: Any, options: ReadOptions | None = None, sources: Any = No
         resolve_sources(data, strings_are_samples=True)  # A missing path is the likeliest cause.
         raise OddbitsError(f"cannot detect the kind of data; set kind to one of {', '.join(KINDS)}")
     return max(matches, key=lambda kind: (matches[kind], options.is_applicable(kind.option_names)))
-
-
-def _try_resolve(data: Any) -> Any:
-    """Return the sources of a location, or else `data`, which the kind interprets or rejects."""
-    if isinstance(data, str | os.PathLike) and not is_pipe(data):
-        with suppress(OddbitsError):
-            return resolve_sources(data)
-    return data

@@ -86,7 +86,7 @@ class ImageArray:
 
 def is_image_array_file(path: Path) -> bool:
     """Return whether `path` is a NumPy file of more than two dimensions, or has an IDX name."""
-    if get_suffix(path) in NUMPY_SUFFIXES:
+    if _is_numpy_file(path):
         return len(_read_array_header(path)[0]) > 2
     return bool(IDX_NAME_PATTERN.search(path.name)) and path.is_file()
 
@@ -100,6 +100,14 @@ def to_channels_last(batch: Array) -> Array:
     if batch.shape[1] > 4:
         raise OddbitsError(f"images must have 1 to 4 channels, but the shape is {batch.shape[1:]}")
     return batch.transpose(0, 2, 3, 1)
+
+
+def _is_numpy_file(path: Path) -> bool:
+    """A copy of standard input has no suffix, so its signature decides."""
+    if (suffix := get_suffix(path)) or not path.is_file():
+        return suffix in NUMPY_SUFFIXES
+    with path.open("rb") as stream:
+        return stream.read(6) == np.lib.format.MAGIC_PREFIX
 
 
 def _read_array_header(data: Array | Path) -> Header:
@@ -119,8 +127,7 @@ def _open_array(path: Path) -> Iterator[tuple[IO[bytes], Header]]:
             if get_suffix(path) == ".npz":
                 archive = stack.enter_context(zipfile.ZipFile(stream))
                 stream = stack.enter_context(archive.open(_find_image_member(archive)))
-            is_numpy = get_suffix(path) in NUMPY_SUFFIXES
-            yield stream, read_header(stream) if is_numpy else _read_idx_header(stream)
+            yield stream, read_header(stream) if _is_numpy_file(path) else _read_idx_header(stream)
     except (ValueError, EOFError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error) as error:
         raise OddbitsError(f"cannot read {path}: {error}") from error
 

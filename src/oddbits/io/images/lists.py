@@ -13,10 +13,10 @@ from PIL import Image
 from oddbits.core.errors import OddbitsError
 from oddbits.core.progress import warn
 from oddbits.core.space import Array
-from oddbits.io.files import list_files
 from oddbits.io.images.arrays import to_channels_last
 from oddbits.io.images.opening import ImageInput, open_image
 from oddbits.io.images.values import ImageError, ValueSummary
+from oddbits.io.sources import Source, Sources
 
 IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
@@ -36,22 +36,19 @@ class ImageList:
     """A summary for each type of the in-memory images, so that all have the same scale."""
 
     @classmethod
-    def from_directory(cls, directory: Path) -> Self:
-        """List the image files at any depth, and warn about the other files."""
-        files = list_files(directory, hidden=True)
-        paths: list[Path] = []
-        skipped: list[Path] = []
-        for path in files:
-            (paths if is_image_file(path) else skipped).append(path)
-        if not paths:
-            raise OddbitsError(f"there are no images in {directory}")
-        if skipped:
-            count, name = len(skipped), _format_id(skipped[0].relative_to(directory).as_posix())
+    def from_sources(cls, sources: Sources) -> Self:
+        """Keep the named files and the listed image files, and warn about the other files."""
+        files: list[Source] = []
+        skipped: list[Source] = []
+        for file in sources.files:
+            (files if file.origin == "file" or is_image_file(file.path) else skipped).append(file)
+        if not files:
+            raise OddbitsError(f"there are no images in {sources}")
+        if count := len(skipped):
             noun = "file that is not an image" if count == 1 else "files that are not images, first"
-            warn(f"Skipped {count:,} {noun}: {name}")
-        depth = len(directory.parts)  # `relative_to` is as slow as decoding a small image.
-        ids = [_format_id("/".join(path.parts[depth:])) for path in paths]
-        return cls([*paths], np.array(ids, object))
+            warn(f"Skipped {count:,} {noun}: {_format_id(skipped[0].name)}")
+        ids = [_format_id(file.name) for file in files]
+        return cls([file.path for file in files], np.array(ids, object))
 
     @classmethod
     def from_entries(cls, entries: list[Any]) -> Self:

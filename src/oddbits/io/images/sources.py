@@ -11,13 +11,13 @@ from PIL import Image
 from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import Chunk
 from oddbits.core.space import Array
-from oddbits.io.files import as_path, get_suffix
 from oddbits.io.images.arrays import NUMPY_SUFFIXES, ImageArray, is_image_array_file
 from oddbits.io.images.colour import convert_channels
 from oddbits.io.images.decoding import DecodeOptions, decode_image, is_large_image
 from oddbits.io.images.lists import ImageList
 from oddbits.io.images.opening import ImageInput, ImageMetadata, suppress_pillow_warnings
 from oddbits.io.images.values import ImageError
+from oddbits.io.sources import resolve_sources
 from oddbits.numerics.threads import get_thread_count, map_parallel
 
 LIST_CHUNK_SIZE = 512
@@ -32,15 +32,16 @@ type DecodeResult = tuple[Array, ImageMetadata] | str
 
 
 def open_source(data: Any) -> ImageSource:
-    """Wrap a directory, a file, an array, a PIL image or a list of images. A source is kept."""
+    """Wrap files, an array, a PIL image or a list of images. A source is kept."""
     if isinstance(data, ImageList | ImageArray):
         return data
-    if path := as_path(data):
-        if path.is_dir():
-            return ImageList.from_directory(path)
-        if get_suffix(path) in NUMPY_SUFFIXES or is_image_array_file(path):
-            return ImageArray.from_data(path)
-        return ImageList.from_entries([path])
+    if sources := resolve_sources(data, keep_missing=True):
+        first = sources.files[0]
+        if not sources.is_collection and (
+            first.suffix in NUMPY_SUFFIXES or is_image_array_file(first.path)
+        ):
+            return ImageArray.from_data(first.path)
+        return ImageList.from_sources(sources)
     if isinstance(data, np.ndarray) and data.dtype != object:
         return ImageArray.from_data(data)
     if isinstance(data, Image.Image):

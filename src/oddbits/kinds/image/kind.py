@@ -24,7 +24,7 @@ from oddbits.core.options import ReadOptions
 from oddbits.core.registry import import_submodules
 from oddbits.core.score import Evidence, compute_bits
 from oddbits.core.space import Array, Batch, Space
-from oddbits.io.files import list_files
+from oddbits.io.files import spool_pipe
 from oddbits.io.images.arrays import is_image_array_file
 from oddbits.io.images.colour import convert_channels
 from oddbits.io.images.decoding import DecodeOptions
@@ -32,6 +32,7 @@ from oddbits.io.images.lists import is_image_file
 from oddbits.io.images.opening import ImageMetadata
 from oddbits.io.images.sources import open_source, read_chunks
 from oddbits.io.images.values import ValueRange
+from oddbits.io.sources import Source, resolve_location
 from oddbits.kinds.image.corruptions import CORRUPTIONS, mutate_pixels
 from oddbits.kinds.image.explanations import (
     TYPICAL_QUANTILES,
@@ -77,11 +78,12 @@ class Images(Kind, tag="kind.image"):
             return 3 * (data.ndim > 2)
         if isinstance(data, list | tuple | np.ndarray):
             return 3 * any(map(_is_image_entry, data[:20]))
-        if isinstance(data, str | os.PathLike) and (path := Path(data)).exists():
-            if not path.is_dir():
-                return 3 * (is_image_file(path) or is_image_array_file(path))
-            is_image = [is_image_file(file) for file in list_files(path)]
-            return 3 if 2 * sum(is_image) >= max(len(is_image), 1) else int(any(is_image))
+        if sources := resolve_location(data):
+            paths = [file.path for file in sources.files if not file.path.name.startswith(".")]
+            if not sources.is_collection:
+                return 3 * any(is_image_file(path) or is_image_array_file(path) for path in paths)
+            image_count = sum(map(is_image_file, paths))
+            return 3 if 2 * image_count >= max(len(paths), 1) else int(image_count > 0)
         return 3 * isinstance(data, Image.Image)
 
     @classmethod
@@ -117,7 +119,7 @@ class Images(Kind, tag="kind.image"):
         return DecodeOptions(self.shape[:2], value_range)
 
     def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
-        for chunk in read_chunks(open_source(data), self.decode_options):
+        for chunk in self._decode_chunks(data):
             if self.shape[2] == 1 and not options.is_general:
                 batch, has_unseen_color = self.encode_color(chunk.batch)
             else:
@@ -141,11 +143,16 @@ class Images(Kind, tag="kind.image"):
         return np.column_stack([mean, np.sqrt(np.abs(mean_square - mean**2))])
 
     def partition(self, data: Any, options: ReadOptions) -> Sequence[Any]:
-        source = open_source(data)
-        if not isinstance(data, str | os.PathLike):
+        if not (sources := resolve_location(data)):
             return [data]
+        source = open_source(sources)
         starts = range(0, len(source), PARTITION_SIZE)
         return [source[start : start + PARTITION_SIZE] for start in starts]
+
+    def _decode_chunks(self, data: Any) -> Iterator[Chunk]:
+        with spool_pipe(data) as path:  # Image formats are not read sequentially.
+            named = data if path is data else Source(path, path.name, path.parent)
+            yield from read_chunks(open_source(named), self.decode_options)
 
     def describe(self) -> dict[str, str]:
         (height, width), channel_count = self.decode_options.shape or self.shape[:2], self.shape[2]
