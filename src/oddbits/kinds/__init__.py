@@ -2,15 +2,14 @@
 
 __lazy_modules__ = ["oddbits.io.tables.column"]
 
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import KINDS, Kind
 from oddbits.core.options import ReadOptions
-from oddbits.io.files import is_pipe, spool_pipe
+from oddbits.io.files import spool_pipe
 from oddbits.io.sources import resolve_location, resolve_sources
 from oddbits.io.tables.column import read_text_column
 
