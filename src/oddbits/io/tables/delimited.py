@@ -7,7 +7,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, takewhile
+from itertools import chain, islice, takewhile, zip_longest
 from pathlib import Path
 from typing import BinaryIO, Self, TextIO
 
@@ -32,6 +32,8 @@ from oddbits.io.text import INVALID_BYTES_MESSAGE, Span, has_invalid_bytes
 
 HEAD_LENGTH = 1 << 18
 MAX_FOOTER_LENGTH = 1 << 15
+MAX_REPEATED_ROW_COUNT = 10
+"""This many rows above the data are skipped where they recur, as in concatenated files."""
 _FIELDS_DIRECTIVE = re.compile(r"#(?:fields\t|Fields: *)(.*)")
 """The header of a Zeek log or a W3C extended log."""
 _FORMAT_SEPARATORS = {"CSV": ",;", "TSV": "\t", "PSV": "|"}
@@ -73,7 +75,7 @@ class DelimitedFile(TextFile):
         self.apply_layout(layout := read_layout(lines, self.separator, known_names, self.name))
         self.data_start, self.head_width = layout.data_start, layout.block.width
         preamble, body = layout.block.rows[: self.data_start], layout.block.rows[self.data_start :]
-        self.preamble_rows = set(map(tuple, preamble))
+        self.preamble_rows = set(map(tuple, preamble[-MAX_REPEATED_ROW_COUNT:]))
         # All rows may end in a separator that the header lacks.
         self.width = max(self.head_width if body else 0, len(self.names))
         lengths = Counter(len(row) for row in body if not layout.block.compare_types(row)[1])
@@ -181,20 +183,19 @@ class DelimitedFile(TextFile):
         """Parse a block with Polars, or return None if it needs `RecordReader`."""
         if self.directive_names and (text.startswith("#") or "\n#" in text):
             return None
-        frame = parse_regular_block(text, self.separator, self.width)
+        frame = parse_regular_block(text, self.separator, self.width, self.min_width)
         return None if frame is None or self._has_irregular_rows(frame) else frame
 
     def _has_irregular_rows(self, frame: pl.DataFrame) -> bool:
         """Return whether any row is blank, repeats the preamble, or has unnamed cells."""
         first_cells = frame.to_series(0).str.strip_chars().fill_null("")
-        if (is_empty := first_cells == "").any():
-            is_blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
-            if frame.filter(is_empty).select(is_blank.any()).item():
-                return True
-        for row in self.preamble_rows:
-            index = next((index for index, cell in enumerate(row) if cell.strip()), 0)
-            if len(row) == self.width and row[index].strip() in frame[:, index].str.strip_chars():
-                return True
+        suspects = {"", *(row[0].strip() for row in self.preamble_rows)}
+        if (is_suspect := first_cells.is_in(list(suspects))).any():
+            rows = frame.filter(is_suspect).select(pl.all().str.strip_chars().fill_null(""))
+            for row in [(), *(row for row in self.preamble_rows if len(row) <= self.width)]:
+                cells = zip_longest(rows.columns, map(str.strip, row), fillvalue="")
+                if rows.select(pl.all_horizontal(pl.col(n) == c for n, c in cells).any()).item():
+                    return True
         null_counts = [column.null_count() for column in frame]
         if self.separator == " " and any(null_counts[: self.column_count]):
             return True
@@ -216,10 +217,10 @@ class DelimitedFile(TextFile):
 
     def _omits_empty_cells(self, cells: list[str], text: str) -> bool:
         """Return whether a short row only lacks empty last cells, and is not shifted or cut off."""
-        if not self.layout or self.layout.block.compare_types(cells)[1]:
-            return False
+        if not self.layout or len(cells) >= self.min_width:
+            return self.layout is not None
         lacks_one = 2 <= len(cells) == self.column_count - 1 and text.endswith(("\n", "\r"))
-        return len(cells) >= self.min_width or (lacks_one and self.separator != " ")
+        return lacks_one and self.separator != " " and not self.layout.block.compare_types(cells)[1]
 
     def are_spans_independent(self, spans: Sequence[Span]) -> bool:
         with self.path.open("rb") as file:

@@ -8,8 +8,13 @@ import polars as pl
 from oddbits.core.space import Array
 
 
-def parse_regular_block(text: str, separator: str, width: int) -> pl.DataFrame | None:
-    """Return `width` string columns, or None unless `RecordReader` would give the same cells."""
+def parse_regular_block(
+    text: str, separator: str, width: int, min_width: int = 0
+) -> pl.DataFrame | None:
+    """Return `width` string columns, or None unless `RecordReader` would give the same cells.
+
+    Rows of at least `min_width` cells, which defaults to `width`, are padded with nulls.
+    """
     if "\r" in text and text.count("\r") != text.count("\r\n"):
         return None
     try:
@@ -23,18 +28,23 @@ def parse_regular_block(text: str, separator: str, width: int) -> pl.DataFrame |
         frame = pl.read_csv(data, has_header=False, separator=separator, schema=schema)
     except pl.exceptions.PolarsError:
         return None
-    # Polars rejects long rows but pads short ones, so the total count of cells checks every row.
-    if not len(quotes):
-        return frame if data.count(ord(separator)) == len(frame) * (width - 1) else None
+    # Polars rejects long rows, but it pads short ones, and joins the rows between stray quotes.
+    is_multiline = len(quotes) and len(frame) < data.count(b"\n")
+    if not (is_multiline or frame.to_series(-1).has_nulls()):
+        return frame
     separators, line_ends = _find_bytes(data, separator), _find_bytes(data, "\n")
-    quoted_count = np.diff(separators.searchsorted(quotes))[::2].sum()
-    if len(separators) - quoted_count != len(frame) * (width - 1):
-        return None
-    # Two stray quotes may have joined complete rows, which `RecordReader` decides.
-    first_lines, last_lines = line_ends.searchsorted(quotes).reshape(-1, 2).T
-    is_full = np.diff(separators.searchsorted(line_ends), prepend=0) == width - 1
-    is_joined = (first_lines < last_lines) & is_full[first_lines] & is_full[last_lines]
-    return None if is_joined.any() else frame
+    quoted_counts = np.append(0, np.diff(separators.searchsorted(quotes))[::2].cumsum())
+    separator_counts, quote_counts = (
+        separators.searchsorted(line_ends),
+        quotes.searchsorted(line_ends),
+    )
+    is_row_end = quote_counts % 2 == 0
+    cell_counts = (
+        np.diff((separator_counts - quoted_counts[quote_counts // 2])[is_row_end], prepend=0) + 1
+    )
+    is_full_line = np.diff(separator_counts, prepend=0) == width - 1
+    is_joined = is_multiline and (is_full_line[:-1] & is_full_line[1:] & ~is_row_end[:-1]).any()
+    return None if is_joined or cell_counts.min() < (min_width or width) else frame
 
 
 def has_one_record_per_line(data: bytes, separator: str) -> bool:

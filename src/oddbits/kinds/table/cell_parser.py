@@ -39,6 +39,7 @@ DECIMAL_PATTERNS = {
     AMBIGUOUS: r"\d,\d|\.\d{3}\.",
 }
 _YEAR_MAY_BE_LAST = r"^\s*(?:\pL+,? +)?\d\d?[-/.]\d\d?[-/.]\d"
+MAX_CACHED_TEXT_COUNT = 20_000
 _POINT_GROUPED = r"^\D*[1-9]\d{0,2}(?:\.\d{3})+(?:[^\d.,][^.,]*)?$"
 
 
@@ -136,6 +137,25 @@ class CellParser:
     is_spreadsheet: bool = False
     scales: dict[tuple[str, str], float] = field(default_factory=dict)
     """The unit conversions that numeric columns chose for this table, by column and unit."""
+    parsed_texts: dict[str, dict[str | None, float]] = field(default_factory=dict)
+    """For each column, the values of the texts that Python has parsed, for the next chunks."""
+
+    def fill_unparsed(
+        self, values: Array, cells: pl.Series, column: str, parse: Callable[[Any], float]
+    ) -> Array:
+        """Return `values`, with `parse` applied where it is NaN although the text is not null."""
+        is_unparsed = np.isnan(values)
+        if np.count_nonzero(is_unparsed) == cells.null_count():
+            return values
+        parsed, cells = self.parsed_texts.setdefault(column, {}), cells.filter(is_unparsed)
+        if len(parsed) > MAX_CACHED_TEXT_COUNT:
+            parsed.clear()
+        texts = (distinct := cells.unique()).to_list()
+        parsed.update((text, parse(text)) for text in set(texts).difference(parsed))
+        numbers = pl.Series(list(map(parsed.get, texts)), dtype=pl.Float64)
+        values = values.copy()
+        values[is_unparsed] = cells.replace_strict(distinct, numbers).to_numpy()
+        return values
 
     def read_first_chunk(self, column: str) -> pl.Series:
         return next(iter(self.decimal_vote.read_chunks()))[column]
