@@ -25,6 +25,8 @@ CODE_BLOCK = re.compile(
 )
 RUNNABLE_LANGUAGES = {"python", "console"}
 EXTENSION_GUIDE = ROOT / "docs/guides/extending.md"
+DEFAULT_STEP_COUNT = 30
+"""The training steps of an example that sets none. Other tests check the accuracy of networks."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,8 @@ def working_directory(sample_directory, tmp_path):
     [page for page in PAGES if read_examples(page) and page != EXTENSION_GUIDE],
     ids=get_page_id,
 )
-def test_examples_run(page, working_directory):
+def test_examples_run(page, working_directory, monkeypatch):
+    monkeypatch.setattr("oddbits.nn.network.Network.get_step_count", lambda *_: DEFAULT_STEP_COUNT)
     run_page(page, working_directory)
 
 

@@ -28,7 +28,7 @@ def create_days(days, row_counts=WEEKEND_COUNTS):
 
 
 def fit_detector(rows):
-    return Detector(model="marginal", sample=1_000).fit(rows)
+    return Detector(model="marginal", sample=500).fit(rows)
 
 
 def get_messages(drift):

@@ -6,6 +6,7 @@ from io import BytesIO
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
@@ -15,6 +16,7 @@ COLORS = ("#4a6fa5", "#e8963a", "#b3261e", "#3b8a6b")
 """The colours of the sets in a plot, in order."""
 GRAY = "#aab2bd"
 BIN_COUNT = 48
+PNG_DPI = 200
 MAX_AXIS_EXTENSION = 6
 """How far an axis may extend beyond the first set's range, in multiples of that range."""
 
@@ -23,8 +25,12 @@ class Plot(Figure):
     """A figure that a notebook displays without pyplot."""
 
     def to_png(self) -> bytes:
-        """Return the figure as a PNG file."""
-        self.savefig(stream := BytesIO(), format="png", dpi=200)
+        """Return the figure as a PNG file. `savefig` would draw it twice."""
+        dpi, self.dpi = self.dpi, PNG_DPI
+        try:
+            FigureCanvasAgg(self).print_png(stream := BytesIO())
+        finally:
+            self.dpi = dpi
         return stream.getvalue()
 
     _repr_png_ = to_png
