@@ -24,6 +24,8 @@ def assert_model_contract(model, kind, batch):
         is_finite = np.isfinite(flatten_ragged(expected[name]))
         if name == "usual":  # Only the cells that a reason can name have typical values.
             is_finite = np.isfinite(expected[name]).all(2).any(1)
+        if name == "expectation":  # Only a violation has an expected range.
+            is_finite = np.isfinite(expected[name][:, 0])
         assert is_finite.all(), name
     for copy in refitted, reloaded, pickle.loads(pickle.dumps(fitted)):
         for name, values in copy.statistics(test_batch, names).items():

@@ -64,6 +64,7 @@ class FitSummary(Summary):
             "model_bits": model_bits,
             "reference_bits": reference_bits,
             "data": fitted.kind.describe(),
+            "relationships": fitted.kind.describe_relationships(fitted.sources.values()),
             "backtest_false_alarm_rate": backtest_rate,
             "recall": float(np.mean(list(recalls.values()))) if recalls else None,
             "recall_by_fault": recalls,
@@ -72,9 +73,11 @@ class FitSummary(Summary):
 
     def __str__(self) -> str:
         values = self.to_dict()
+        relationships = values["relationships"]
         lines = [
             "{items:,} {kind} samples; model {model}, method {method}.".format_map(values),
             format_table(*values["data"].items()),
+            "\n  ".join(["Relationships:", *relationships]) if relationships else "",
             "Trained on {learned_from:,}; calibrated on {calibration_items:,}, "
             "{calibration}.".format_map(values),
             *values["notes"],

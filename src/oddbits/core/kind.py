@@ -1,7 +1,7 @@
 """The interface of a kind of data, so that higher layers never branch on the kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -18,6 +18,7 @@ from oddbits.core.capabilities import (
 )
 from oddbits.core.chunk import Chunk, TrainingSet
 from oddbits.core.errors import OddbitsError
+from oddbits.core.model import Model
 from oddbits.core.model import Model
 from oddbits.core.options import OPTION_NAMES, ReadOptions
 from oddbits.core.registry import Registry
@@ -125,6 +126,10 @@ class Kind(Stored, ExplanationMixin, DriftMixin, CorruptionMixin, StreamMixin, A
     def describe(self) -> dict[str, str]:
         """Return how the training data was interpreted, as lines of the fit summary by label."""
         return {}
+
+    def describe_relationships(self, models: Iterable[Model]) -> list[str]:
+        """Return the relationships within a sample that the fitted `models` have learned."""
+        return []
 
     def decode(self, batch: Batch) -> Any:
         """Convert a batch to the input of an external model: an array, a data frame or strings."""

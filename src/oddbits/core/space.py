@@ -16,6 +16,9 @@ type Batch = NDArray[Any]
 type Form = str
 """The name of a batch layout: `image`, `table`, `sequence`, or one that a new kind defines."""
 
+UNSEEN_CATEGORY = "(unseen)"
+"""The decoded text of an invalid cell in a column of categories."""
+
 
 @dataclass(eq=False)
 class Space(Stored, tag="space"):

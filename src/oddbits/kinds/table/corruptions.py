@@ -1,5 +1,6 @@
 """Corruptions of table rows: simplification, noise, and permutation of cells between rows."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -48,6 +49,12 @@ def shuffle_cells(space: Space, batch: Batch, rng: Generator, fraction: float) -
     return np.where(selected, rng.permuted(batch, axis=0), batch)
 
 
+def join_wrong_rows(column_offsets: Sequence[int], batch: Batch, rng: Generator) -> Batch:
+    """Take the columns after a random one from another row, as a join on the wrong key does."""
+    splits = rng.choice(column_offsets[1:], (len(batch), 1))
+    return np.where(np.arange(batch.shape[1]) >= splits, rng.permutation(batch), batch)
+
+
 @np.errstate(invalid="ignore", over="ignore")
 def shrink_to_median(space: Space, batch: Batch, rng: Generator) -> Batch:
     median = _compute_quantiles(batch, np.full((1, 1), 0.5))
@@ -90,8 +97,8 @@ def invalidate_category(space: Space, batch: Batch, rng: Generator) -> Batch:
     return np.where(_select_cells(batch, rng, space.levels > 0), np.inf, batch)
 
 
-def build_corruptions(space: Space) -> list[Corruption]:
-    """Return the corruptions that apply to the column types of `space`."""
+def build_corruptions(space: Space, column_offsets: Sequence[int]) -> list[Corruption]:
+    """Return the corruptions that apply to `space`, given each column's first feature."""
     corruptions = [Corruption("missing cells", "simpler", partial(remove_cells, space))]
     if (space.levels == 0).any():
         corruptions += [
@@ -117,4 +124,7 @@ def build_corruptions(space: Space) -> list[Corruption]:
                 "columns shuffled", "rearranged", partial(shuffle_cells, space, fraction=1), True
             ),
         ]
+    if len(column_offsets) > 1:
+        join = partial(join_wrong_rows, column_offsets)
+        corruptions += [Corruption("wrong join", "rearranged", join)]
     return corruptions

@@ -22,6 +22,7 @@ from oddbits.io.tables.source import Cells, TableSource, build_frame, get_column
 from oddbits.kinds.table.batches import detect_batch_column, fit_batch_column, fit_date_column
 from oddbits.kinds.table.cell_parser import CellParser
 from oddbits.kinds.table.columns import CategoricalColumn, Column, DateColumn, NumericColumn
+from oddbits.kinds.table.columns.interval import Interval, find_intervals
 from oddbits.kinds.table.duplicates import find_duplicate_origins
 from oddbits.kinds.table.identifiers import COUNTER, IDENTIFIER, is_row_counter
 from oddbits.kinds.table.inference import (
@@ -126,6 +127,7 @@ def fit_schema(data: Any, options: ReadOptions) -> tuple[Schema, TrainingSet]:
         separator=options.separator,
         sheet=None if options.sheet is None else str(options.sheet),
         overridden_columns=[_resolve_name(name, first) for name in options.types],
+        intervals=_fit_intervals(modelled, series, parser),
     )
     indices = locate_columns(schema.modelled_names, names, first.name)
     batch = schema.encode(cells[:, indices], parser)
@@ -230,6 +232,18 @@ def _fit_array_column(name: str, cells: Array, column_count: int, total_count: i
     if column_count > 1 and len(finite) == len(values) and is_row_counter(values, total_count):
         return COUNTER
     return NumericColumn(name).fit(finite)
+
+
+def _fit_intervals(
+    columns: list[Column], series: dict[str, pl.Series], parser: CellParser
+) -> list[Interval]:
+    date_columns = [column for column in columns if isinstance(column, DateColumn)]
+    times = {
+        column.name: column.select_plausible_times(column.parse_cells(series[column.name], parser))
+        for column in date_columns
+        if len(date_columns) > 1
+    }
+    return list(find_intervals(times))
 
 
 def _find_discrete_features(batch: Array, levels: Array) -> list[int]:

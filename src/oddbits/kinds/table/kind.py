@@ -2,7 +2,7 @@
 
 __lazy_modules__ = ["pandas"]
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 
 from oddbits.core.errors import OddbitsError
+from oddbits.core.finding import Explanation
 from oddbits.core.kind import Chunk, Corruption, DriftFeature, Kind, Preview, TrainingSet
+from oddbits.core.model import Model
 from oddbits.core.options import TABLE_FILE_OPTION_NAMES, ReadOptions
 from oddbits.core.progress import WarningCollector, use_reporter
 from oddbits.core.score import Evidence
@@ -23,9 +25,14 @@ from oddbits.io.tables.names import truncate_text
 from oddbits.io.tables.parsing import format_cell, is_missing
 from oddbits.io.tables.source import get_column
 from oddbits.kinds.table import corruptions, fitting
-from oddbits.kinds.table.columns import Column, DateColumn
-from oddbits.kinds.table.explanations import explain_rows
+from oddbits.kinds.table.columns import CategoricalColumn, Column, DateColumn
+from oddbits.kinds.table.columns.categorical import RARE_VALUE
+from oddbits.kinds.table.explanations import RowExplainer
+from oddbits.kinds.table.relationships import Relationships
 from oddbits.kinds.table.schema import Schema
+
+MAX_DRIFT_LEVEL_COUNT = 250
+"""For `drift`, the rarer categories of a column share the last of these levels."""
 
 
 @dataclass(eq=False)
@@ -49,6 +56,7 @@ class Table(Kind, tag="kind.table"):
         "batch",
     )
     explanation_statistics = ("mixture.surprise", "mixture.usual")
+    finding_separator = ". "
     has_file_batches = True
 
     schema: Schema
@@ -83,26 +91,26 @@ class Table(Kind, tag="kind.table"):
                 yield chunk if has_names else replace(chunk, ids=chunk.ids + row_count)
                 row_count += len(chunk.ids)
 
-    def decode(self, batch: Batch) -> Any:
-        schema = self.schema
-        is_matrix = not schema.has_header and schema.is_numeric
-        if is_matrix and len(schema.features) == len(schema.columns):
-            return batch
-        columns: dict[str, Array] = {}
-        feature_blocks = np.hsplit(batch, schema.feature_offsets[1:])
-        for column, features in zip(schema.columns, feature_blocks, strict=True):
-            columns |= column.decode(features)
-        return np.column_stack(list(columns.values())) if is_matrix else pd.DataFrame(columns)
+    @property
+    def decode(self) -> Callable[[Batch], Any]:  # type: ignore[override]
+        """A function that holds the texts of hashed categories, which a copy of the kind omits."""
+        columns = [
+            replace(column, categories=column.labels)
+            if isinstance(column, CategoricalColumn)
+            else column
+            for column in self.schema.columns
+        ]
+        return partial(_decode_rows, replace(self.schema, columns=columns))
 
     @property
     def drift_features(self) -> Sequence[DriftFeature]:
         return [
             DriftFeature(
                 column.name,
-                column.levels[index],
-                partial(column.format_value, feature=index),
+                min(column.levels[index], MAX_DRIFT_LEVEL_COUNT),
+                partial(_format_drift_value, column, index),
                 resolution,
-                has_shared_level=len(getattr(column, "categories", ())) > column.levels[index],
+                has_shared_level=_has_shared_level(column, index),
                 is_calendar=isinstance(column, DateColumn),
                 is_cyclic=isinstance(column, DateColumn) and index > 0,
             )
@@ -112,14 +120,17 @@ class Table(Kind, tag="kind.table"):
         ]
 
     def compute_drift_features(self, batch: Batch) -> Array:
-        return batch
+        if not (is_large := self.space.levels > MAX_DRIFT_LEVEL_COUNT).any():
+            return batch
+        is_shared = is_large & (batch >= MAX_DRIFT_LEVEL_COUNT) & (batch < np.inf)
+        return np.where(is_shared, MAX_DRIFT_LEVEL_COUNT - 1, batch)
 
     def find_missing_values(self, chunk: Chunk) -> Array:
         """An empty cell is encoded as invalid if its categorical column had none in training."""
         mask = np.isinf(chunk.batch)
         for feature in np.flatnonzero(mask.any(0)):
             rows, (column, _) = np.flatnonzero(mask[:, feature]), self.schema.features[feature]
-            cells = get_column(chunk.raw_values[rows], self.schema.columns.index(column))
+            cells = get_column(chunk.raw_values[rows], self.schema.column_indices[column])
             mask[rows, feature] = [is_missing(format_cell(cell)) for cell in cells]
         return mask
 
@@ -144,39 +155,43 @@ class Table(Kind, tag="kind.table"):
         descriptions |= {column.name: column.describe() for column in self.schema.columns}
         for name in self.schema.overridden_columns:
             descriptions[name] += " (type set by option)"
-        return {name: descriptions[name] for name in self.schema.names}
+        descriptions = {name: descriptions[name] for name in self.schema.names}
+        intervals = [item for item in self.schema.intervals if item.is_stationary]
+        return descriptions | {item.name: item.describe() for item in intervals}
+
+    def describe_relationships(self, models: Iterable[Model]) -> list[str]:
+        names = [column.get_feature_name(index) for column, index in self.schema.features]
+        return [
+            relationship.describe(names)
+            for model in models
+            if isinstance(model, Relationships)
+            for relationship in model.relationships
+        ] + [f"{item.end} ≥ {item.start}" for item in self.schema.intervals if item.is_ordered]
 
     def get_corruptions(self) -> Sequence[Corruption]:
-        return corruptions.build_corruptions(self.space)
+        return corruptions.build_corruptions(self.space, self.schema.feature_offsets)
 
     def mutate(self, batch: Batch, rng: np.random.Generator, rate: float) -> Batch:
         return corruptions.mutate(self.space, batch, rng, rate)
 
     def explain(
         self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence
-    ) -> list[str]:
-        return explain_rows(
-            self.schema.features,
-            chunk.batch[rows],
-            evidence["mixture.surprise"],
-            evidence["mixture.usual"],
-            lambda index, column: self._get_cell_text(chunk, rows[index], column),
-        )
+    ) -> Sequence[Explanation]:
+        def get_texts(indices: Array, column: Column) -> list[str]:
+            return self._get_cell_texts(chunk, rows[indices], column)
+
+        explainer = RowExplainer(self.schema.features, chunk.batch[rows], evidence, get_texts)
+        return explainer.explain_rows()
 
     def build_previews(self, chunk: Chunk, rows: Array, terms: Array | None) -> list[Preview]:
-        previews, feature_offsets = [], self.schema.feature_offsets
-        for index, row in enumerate(rows):
-            cells = [
-                truncate_text(self._get_cell_text(chunk, row, column))
-                for column in self.schema.columns
-            ]
-            bits = (
-                None
-                if terms is None
-                else np.add.reduceat(terms[index], feature_offsets) / -np.log(2)
-            )
-            previews.append(Preview(np.array(cells, object), bits, self.schema.modelled_names))
-        return previews
+        schema = self.schema
+        columns = (self._get_cell_texts(chunk, rows, column) for column in schema.columns)
+        cells = np.array([list(map(truncate_text, texts)) for texts in columns], object).T
+        bits: Any = [None] * len(rows)
+        if terms is not None:
+            bits = np.add.reduceat(terms, schema.feature_offsets, axis=1) / -np.log(2)
+            bits = bits[:, : len(schema.columns)]
+        return [Preview(*pair, schema.modelled_names) for pair in zip(cells, bits, strict=True)]
 
     def _apply_stored_options(self, data: Any, options: ReadOptions) -> ReadOptions:
         """Add the separator and sheet of `fit`, unless `data` lacks the columns with them."""
@@ -197,9 +212,33 @@ class Table(Kind, tag="kind.table"):
             return options
         return defaults
 
-    def _get_cell_text(self, chunk: Chunk, row: int, column: Column) -> str:
-        """Return a cell's original text, or its formatted value if the row is synthetic."""
+    def _get_cell_texts(self, chunk: Chunk, rows: Array, column: Column) -> list[str]:
+        """Return the original texts of cells, or their formatted values in synthetic rows."""
         if chunk.raw_values is not None:
-            return format_cell(chunk.raw_values[int(row), self.schema.column_indices[column]])
-        code = chunk.batch[row, self.schema.features.index((column, 0))]
-        return column.format_value(code) if np.isfinite(code) else "?" * bool(np.isinf(code))
+            cells = chunk.raw_values[:, [self.schema.column_indices[column]]][rows]
+            return list(map(format_cell, get_column(cells, 0)))
+        codes = chunk.batch[rows, self.schema.features.index((column, 0))]
+        return [
+            column.format_value(code) if np.isfinite(code) else "?" * bool(np.isinf(code))
+            for code in codes
+        ]
+
+
+def _decode_rows(schema: Schema, batch: Batch) -> Any:
+    is_matrix = not schema.has_header and schema.is_numeric
+    if is_matrix and len(schema.features) == len(schema.columns):
+        return batch
+    columns: dict[str, Array] = {}
+    feature_blocks = np.hsplit(batch, schema.feature_offsets[1:])[: len(schema.columns)]
+    for column, features in zip(schema.columns, feature_blocks, strict=True):
+        columns |= column.decode(features)
+    return np.column_stack(list(columns.values())) if is_matrix else pd.DataFrame(columns)
+
+
+def _has_shared_level(column: Column, feature: int) -> bool:
+    return not feature and len(getattr(column, "categories", ())) > MAX_DRIFT_LEVEL_COUNT
+
+
+def _format_drift_value(column: Column, feature: int, code: float) -> str:
+    is_shared = _has_shared_level(column, feature) and code == MAX_DRIFT_LEVEL_COUNT - 1
+    return RARE_VALUE if is_shared else column.format_value(code, feature)

@@ -34,7 +34,7 @@ from oddbits.kinds.table.cell_parser import (
     DateOrderVote,
     FormatVote,
 )
-from oddbits.kinds.table.columns import Column, DateColumn, NumericColumn
+from oddbits.kinds.table.columns import Column, DateColumn, Interval, NumericColumn
 from oddbits.kinds.table.timeline import parse_times
 
 ROUNDING_TOLERANCE = float(np.finfo(np.float32).eps)
@@ -69,18 +69,23 @@ class Schema(Stored, tag="schema"):
     """The column that labels the batches that `drift` compares."""
     discrete_features: list[int] = field(default_factory=list)
     """The numeric features with many tied values, whose rounding errors `encode` removes."""
+    intervals: list[Interval] = field(default_factory=list)
+    """The times between date columns, whose features follow those of `columns`."""
 
     @cached_property
     def features(self) -> list[tuple[Column, int]]:
-        return [(column, index) for column in self.columns for index in range(len(column.levels))]
+        columns = [*self.columns, *self.intervals]
+        return [(column, index) for column in columns for index in range(len(column.levels))]
 
     @cached_property
     def column_indices(self) -> dict[Column, int]:
-        return {column: index for index, column in enumerate(self.columns)}
+        """The index of the cell of each column, and of the end of each interval."""
+        indices = {column: index for index, column in enumerate(self.columns)}
+        return indices | {item: self.modelled_names.index(item.end) for item in self.intervals}
 
     @cached_property
     def feature_offsets(self) -> list[int]:
-        """The index in the batch of each column's first feature."""
+        """The index in the batch of the first feature of each column and interval."""
         return [index for index, (_, feature) in enumerate(self.features) if not feature]
 
     @cached_property
@@ -166,6 +171,13 @@ class Schema(Stored, tag="schema"):
             for column, column_values in zip(self.columns, values, strict=True)
             for feature in column.compute_features(column_values)
         ]
+        if self.intervals:
+            times = {
+                column.name: column.select_plausible_times(column_values)
+                for column, column_values in zip(self.columns, values, strict=True)
+                if isinstance(column, DateColumn)
+            }
+            features += [interval.compute_feature(times) for interval in self.intervals]
         batch = _replace_negative_infinity(np.ascontiguousarray(np.array(features).T))
         return self.remove_rounding_errors(batch)
 
@@ -246,7 +258,8 @@ class Schema(Stored, tag="schema"):
 
     def _warn_of_invalid_columns(self, source_name: str, batch: Batch) -> None:
         if len(batch) >= 5 and (is_invalid := np.isinf(batch).mean(axis=0) > 0.5).any():
-            names = format_list([column.name for column, _ in compress(self.features, is_invalid)])
+            invalid_names = (column.name for column, _ in compress(self.features, is_invalid))
+            names = format_list(list(dict.fromkeys(invalid_names)))
             warn(
                 f"in {source_name}, most cells of {names} are unlike any in the training data: "
                 "check that they have the same format"

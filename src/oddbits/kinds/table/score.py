@@ -10,6 +10,7 @@ import numpy as np
 from oddbits.core.score import Choice, Evidence, Examples, Score, default_score
 from oddbits.core.space import Array
 from oddbits.core.stored import learned
+from oddbits.kinds.table.relationships import EXPECTATION_KEY, VIOLATION_KEY
 from oddbits.scores.combination import Combination, TailEstimator
 from oddbits.scores.likelihood import Ratio, Statistic
 
@@ -34,7 +35,9 @@ class TableScore(Score, tag="score.table"):
 
     @property
     def needs(self) -> Collection[str]:
-        return [*self.main.needs, *self.cell_statistics]
+        """The reason for a violation reads the expectation, which is computed along with it."""
+        explanation_keys = [EXPECTATION_KEY] * (VIOLATION_KEY in self.cell_statistics)
+        return [*self.main.needs, *self.cell_statistics, *explanation_keys]
 
     def fit(self, examples: Examples) -> Self:
         tails = [TailEstimator.fit(examples.normal[key]) for key in self.cell_statistics]
@@ -54,11 +57,12 @@ class TableScore(Score, tag="score.table"):
 def build_table_score(choice: Choice) -> Score:
     """Combine the neighbour distance with statistics of single cells, which a distance dilutes.
 
-    Those are the least probable cell, and the cell that conflicts most with its row. If the chosen
-    model does not give the latter, its likelihood joins the main score instead.
+    Those are the least probable cell, the most surprising violation of a relationship, and the cell
+    that conflicts most with its row. If the chosen model does not give the last, its likelihood
+    joins the main score instead.
     """
     members: list[Score] = [Statistic("neighbours.remoteness")]
-    cell_statistics = ["marginal.extremity"]
+    cell_statistics = ["marginal.extremity", VIOLATION_KEY]
     if "conflict" in choice.gives:
         cell_statistics.append(f"{choice.model}.conflict")
     elif "log_prob" in choice.gives:

@@ -13,7 +13,7 @@ import numpy as np
 from oddbits.core.errors import OddbitsError
 from oddbits.core.model import Model, Training
 from oddbits.core.score import concatenate_evidence
-from oddbits.core.space import Array, Batch, Space
+from oddbits.core.space import UNSEEN_CATEGORY, Array, Batch, Space
 from oddbits.core.stored import learned
 from oddbits.models.external.torch_adapter import call_with_tensors
 from oddbits.numerics.gram import of_layers
@@ -114,9 +114,14 @@ class ExternalModel(Model, register=False):
         return self.scale or ((0, 1) if self._takes_tensors else (0, 255))
 
     def _find_invalid_rows(self, batch: Batch) -> Array:
-        if self.space.form != "table":
-            return np.zeros(len(batch), bool)
-        return np.any(np.isinf(batch) if self.missing else ~np.isfinite(batch), axis=1)
+        """Test the decoded cells, since a placeholder such as 99999 is encoded with NaN."""
+        is_invalid = np.zeros(len(batch), bool)
+        if self.space.form == "table" and len(rows := np.flatnonzero(~np.isfinite(batch).all(1))):
+            cells = np.asarray(self.decode(batch[rows]), object)
+            is_missing = np.equal(cells, np.array(None)) | (cells != cells)
+            is_rejected = (cells == np.inf) | (cells == UNSEEN_CATEGORY)
+            is_invalid[rows] = (is_rejected if self.missing else is_rejected | is_missing).any(1)
+        return is_invalid
 
     def _scale_pixels(self, batch: Batch) -> Array:
         black, white = self._pixel_range

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from oddbits.core.space import Array
+from oddbits.core.finding import Finding
+from oddbits.core.space import UNSEEN_CATEGORY, Array
 from oddbits.core.stored import Stored
 from oddbits.kinds.table.cell_parser import CellParser
 
@@ -65,31 +66,58 @@ class Column(Stored, ABC):
     def explain_invalid(self, text: str) -> str:
         """Return the reason for an invalid cell with this `text`."""
 
-    def explain_unusual(self, text: str, code: float, typical: list[float], feature: int) -> str:
-        """Return the reason for a cell with this `text`, whose feature `code` is finite or NaN.
+    def explain_unusual(
+        self, text: str, code: float, typical: Sequence[float], feature: int
+    ) -> Finding:
+        """Explain a cell with this `text`, whose feature `code` is finite or NaN.
 
-        `typical` holds the low, median and high values of the feature in similar rows.
+        `typical` holds the low and high values of the feature in similar rows.
         """
-        subject = f"{self.name} is {self.format_cell_value(text, code, feature)}"
+        details = {"value": self.format_cell_value(text, code, feature)}
+        value, (low, high) = self.get_raw_value(details["value"], code, feature), typical
+        change = "missing" if math.isnan(code) else "rare"
         if (
-            not all(map(math.isfinite, typical))
-            or typical[0] <= code <= typical[2]
-            or not (expected := self.format_typical_range(typical, feature))
+            not math.isfinite(low + high)
+            or low <= code <= high
+            or not (expected := self.format_typical_range(low, high, feature))
         ):
-            return f"{subject}, which is unusual for such a row"
-        return f"{subject}; such rows usually have {expected}"
+            template = "{column} is {value}, which is unusual for such a row"
+            return Finding(change, template, self.name, value, details=details)
+        details["expected"] = expected
+        template = "{column} is {value}; such rows usually have {expected}"
+        if self.levels[feature]:
+            return Finding(change, template, self.name, value, expected=expected, details=details)
+        change = "low" if code < low else "high" if code > high else change
+        return Finding(change, template, self.name, value, low, high, details=details)
+
+    def get_feature_name(self, feature: int) -> str:
+        return self.name
+
+    def get_raw_value(self, text: str, code: float, feature: int) -> float | str | None:
+        """Return `Finding.value` for a cell that `format_cell_value` formats as `text`."""
+        return None if math.isnan(code) else text if self.levels[feature] else code
+
+    def is_hashed(self, codes: Array, feature: int) -> Array | bool:
+        """Return for each code whether the model stores only a hash of its text."""
+        return False
+
+    def round_ranges(self, ranges: Array, feature: int) -> Array:
+        """Round ranges, whose two ends are along the last axis, to the precision of a reason."""
+        return ranges
 
     def format_cell_value(self, text: str, code: float, feature: int) -> str:
         """Format a value in the reason for its own row."""
         return "missing" if math.isnan(code) else self.format_value(code, feature)
 
-    def format_typical_range(self, typical: list[float], feature: int) -> str | None:
-        """Format the (low, median, high) of a feature, or return None if it has no range."""
-        low, high = self.format_value(typical[0], feature), self.format_value(typical[2], feature)
-        return low if low == high else f"{low} to {high}"
+    def format_typical_range(self, low: float, high: float, feature: int) -> str | None:
+        """Format a range of a feature, or return None if the feature has no ranges."""
+        if high == math.inf:
+            return f"at least {self.format_value(low, feature)}"
+        first, last = self.format_value(low, feature), self.format_value(high, feature)
+        return first if first == last else f"{first} to {last}"
 
 
 def decode_codes(codes: Array, labels: Sequence[str]) -> Array:
     """Convert category indices to an object array of their labels."""
     indices = np.nan_to_num(codes, nan=-1, posinf=-2).astype(int)
-    return np.array([*labels, "(unseen)", None], object)[indices]
+    return np.array([*labels, UNSEEN_CATEGORY, None], object)[indices]

@@ -16,6 +16,7 @@ from oddbits.io.tables.names import truncate_text
 from oddbits.io.tables.parsing import format_cell, is_missing, normalize_text
 from oddbits.kinds.table.cell_parser import CellParser, fill_unparsed, map_distinct
 from oddbits.kinds.table.columns.base import Column, decode_codes
+from oddbits.kinds.table.columns.forms import CategoryForms
 from oddbits.kinds.table.columns.hashing import (
     create_salt,
     format_stored_texts,
@@ -24,8 +25,8 @@ from oddbits.kinds.table.columns.hashing import (
     is_sensitive,
 )
 
-MAX_LEVEL_COUNT = 250
 MAX_CATEGORY_COUNT = 20_000
+RARE_VALUE = "one of its rare values"
 MAX_DIGIT_COUNT = 15
 """The length of the longest code that a float represents exactly."""
 _EXACT = "="
@@ -34,14 +35,18 @@ _EXACT = "="
 
 @dataclass(eq=False)
 class CategoricalColumn(Column, tag="column.category"):
-    """The feature is the index of the category."""
+    """The first feature is the index of the category.
+
+    If new categories are usual, a second feature is 0 for a familiar form and otherwise invalid.
+    The parsed value of a cell with an unfamiliar form is −inf.
+    """
 
     categories: tuple[str, ...] = ()
-    """In order of decreasing frequency, with hashes in place of the rare ones. Those past
-    `MAX_LEVEL_COUNT` share one level."""
+    """In order of decreasing frequency, with hashes in place of the rare ones."""
     has_missing: bool = False
     """Whether the training data had empty cells."""
     salt: str = ""
+    forms: CategoryForms | None = None
 
     @classmethod
     def fit(cls, name: str, counts: Sequence[tuple[str, int]], row_count: int, seed: int) -> Self:
@@ -52,8 +57,11 @@ class CategoricalColumn(Column, tag="column.category"):
         # The fraction of values that occur once estimates the probability of an unseen value
         # (Good, 1953). Encoding them as unseen lets the models learn that probability.
         repeated_count = sum(totals[text] > 1 for text in texts)
-        if len(texts) - repeated_count > max(5, cell_count / 1000) and repeated_count:
-            del texts[repeated_count:]
+        singleton_count, forms = len(texts) - repeated_count, None
+        if singleton_count > 1 and repeated_count:
+            forms = CategoryForms.fit(list(totals.items()))
+            is_few = singleton_count <= max(5, cell_count / 1000)
+            texts[repeated_count:] = filter(forms.is_familiar, texts[repeated_count:] * is_few)
         keys = list(map(normalize_text, texts))
         salt, categories, seen_keys = create_salt(keys, seed), [], set()
         for text, key in zip(texts, keys, strict=True):
@@ -62,77 +70,78 @@ class CategoricalColumn(Column, tag="column.category"):
             else:
                 categories.append(text)
             seen_keys.add(key)
-        has_hashes = categories != texts
-        column = cls(name, tuple(categories), cell_count < row_count, salt if has_hashes else "")
-        column._labels[:] = texts
+        salt = salt if categories != texts else ""
+        column = cls(name, tuple(categories), cell_count < row_count, salt, forms)
+        column.labels = tuple(texts)
         return column
 
     def __getstate__(self) -> dict[str, Any]:
-        """Omit the caches, which hold the texts of hashed categories."""
+        """Omit `labels` and the caches, which hold the texts of hashed categories."""
         return {item.name: getattr(self, item.name) for item in fields(self)}
 
     @property
     def levels(self) -> list[int]:
-        return [min(len(self.categories), MAX_LEVEL_COUNT)]
+        return [len(self.categories), 1] if self.forms else [len(self.categories)]
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """`categories` without hashes after `fit`, and with them in a loaded or copied column."""
+        return self.categories
 
     def parse_cell(self, cell: Any, parser: CellParser) -> float:
         text = format_cell(cell)
         if (index := self._indices.get(text)) is None:
             index = self._find_index(cell, text)
-        if index is None:
-            missing_index = self._indices[""]
-            if not is_missing(text) or not (self.has_missing or missing_index >= 0):
-                return math.inf
-            index = missing_index
-        return MAX_LEVEL_COUNT - 1 if index >= MAX_LEVEL_COUNT else index
+        if index is not None:
+            return index
+        if not is_missing(text):
+            return -math.inf if self.forms and not self.forms.is_familiar(text) else math.inf
+        missing_index = self._indices[""]
+        return missing_index if self.has_missing or missing_index >= 0 else math.inf
 
     def parse_cells(self, cells: pl.Series, parser: CellParser) -> Array:
         parse = partial(self.parse_cell, parser=parser)
         if cells.dtype != pl.String:
             return map_distinct(cells, parse)
-        indices = cells.cast(self._get_enum(), strict=False).to_physical().cast(pl.Float64)
-        if len(self.categories) > MAX_LEVEL_COUNT:
-            indices = indices.clip(upper_bound=MAX_LEVEL_COUNT - 1)
+        indices = cells.cast(self._enum, strict=False).to_physical().cast(pl.Float64)
         codes = fill_unparsed(indices.to_numpy(), cells, parse)
         return np.where(np.isnan(codes), parse(None), codes) if cells.null_count() else codes
 
+    def compute_features(self, values: Array) -> list[Array]:
+        return [values, np.where(values == -np.inf, np.inf, 0)] if self.forms else [values]
+
     def decode(self, features: Array) -> dict[str, Array]:
-        return {self.name: decode_codes(features[:, 0], self._labels)}
+        return {self.name: decode_codes(features[:, 0], self.labels)}
 
     def describe(self) -> str:
         return f"category of {len(self.categories):,}: {format_stored_texts(self.categories)}"
 
     def format_value(self, code: float, feature: int = 0) -> str:
-        if self._is_rare(code):
-            return "one of its rare values"
-        return truncate_text(self.categories[int(code)])
+        if feature:
+            return "a familiar form"
+        return RARE_VALUE if self._is_hash[int(code)] else truncate_text(self.categories[int(code)])
 
     def format_cell_value(self, text: str, code: float, feature: int) -> str:
-        if text and not math.isnan(code) and self._is_rare(code):
+        if text and not math.isnan(code):
             return truncate_text(text)
         return super().format_cell_value(text, code, feature)
 
-    def format_typical_range(self, typical: list[float], feature: int) -> str | None:
-        if self._is_rare(typical[0]) or self._is_rare(typical[2]):
-            return None
-        return super().format_typical_range(typical, feature)
+    def format_typical_range(self, low: float, high: float, feature: int) -> str | None:
+        return None if feature or self._is_hash[int(low)] else self.format_value(low)
 
     def explain_invalid(self, text: str) -> str:
         return f"{self.name} {truncate_text(text)} was never seen"
 
-    def _is_rare(self, code: float) -> bool:
-        is_shared = code >= MAX_LEVEL_COUNT - 1 and len(self.categories) > MAX_LEVEL_COUNT
-        return is_shared or is_hash(self.categories[int(code)])
+    def is_hashed(self, codes: Array, feature: int) -> Array | bool:
+        return bool(feature) or self._is_hash[np.nan_to_num(codes, posinf=0).astype(np.intp)]
 
     @cached_property
-    def _labels(self) -> list[str]:
-        """`categories`, with each hash replaced by the first text that matches it."""
-        return list(self.categories)
+    def _is_hash(self) -> Array:
+        return np.array(list(map(is_hash, self.categories)))
 
-    def _get_enum(self) -> pl.Enum:
-        if "_enum" not in vars(self):
-            self._enum = pl.Enum(self._labels)
-        return self._enum
+    @cached_property
+    def _enum(self) -> pl.Enum:
+        return pl.Enum(self.labels)
 
     @cached_property
     def _indices(self) -> dict[str | float, float]:
@@ -150,26 +159,20 @@ class CategoricalColumn(Column, tag="column.category"):
 
     def _find_index(self, cell: Any, text: str) -> float | None:
         """Look up a cell whose `text` is not a key of `_indices`."""
-        is_number = isinstance(cell, int | float)
-        for key, label in self._list_keys(cell, text, is_number):
-            if (index := self._indices.get(key)) is not None:
-                if is_hash(self._labels[int(index)]):
-                    self._labels[int(index)] = label
-                    vars(self).pop("_enum", None)
-                return index
-        return None
+        indices = map(self._indices.get, self._list_keys(cell, text))
+        return next((index for index in indices if index is not None), None)
 
-    def _list_keys(self, cell: Any, text: str, is_number: bool) -> Iterator[tuple[Any, str]]:
-        """Yield the keys that a cell may match, best first, with the text that each stands for."""
+    def _list_keys(self, cell: Any, text: str) -> Iterator[Any]:
+        """Yield the keys that a cell may match, best first."""
+        is_number, normalized = isinstance(cell, int | float), normalize_text(text)
         if self.salt:
-            yield hash_text(_EXACT + text, self.salt), text
-        normalized = normalize_text(text)
-        yield (cell if is_number else normalized), text
+            yield hash_text(_EXACT + text, self.salt)
+        yield cell if is_number else normalized
         if self.salt:
-            yield hash_text(normalized, self.salt), text
+            yield hash_text(normalized, self.salt)
             if is_number and text.isdecimal():
-                for code in map(text.zfill, range(len(text) + 1, MAX_DIGIT_COUNT + 1)):
-                    yield hash_text(code, self.salt), code
+                for length in range(len(text) + 1, MAX_DIGIT_COUNT + 1):
+                    yield hash_text(text.zfill(length), self.salt)
 
     def _find_missing_index(self, indices: dict[str, float]) -> float:
         """Return the index of an empty cell. A frame has empty cells where its file has `NA`.

@@ -166,6 +166,12 @@ class DateColumn(ScalarColumn, tag="column.date"):
         local_times[is_utc] = _get_seconds(instants.dt.replace_time_zone(None))
         return local_times
 
+    def select_plausible_times(self, values: Array) -> Array:
+        """Return the parsed `values`, with NaN for sentinels and for times outside the range."""
+        is_plausible = (values >= self.earliest) & (values <= self.latest)
+        is_plausible &= self.encode_sentinels(values, DAY_SECONDS) == 0
+        return np.where(is_plausible, values, np.nan)
+
     def compute_features(self, values: Array) -> list[Array]:
         codes = self.encode_sentinels(values, DAY_SECONDS)
         codes[((values < self.earliest) | (values > self.latest)) & ~(codes > 0)] = np.inf
@@ -183,13 +189,16 @@ class DateColumn(ScalarColumn, tag="column.date"):
         placeholders = self.describe_placeholders(_format_date)
         return f"date: {cycles}whether it is {self._year_range}{placeholders}"
 
+    def get_feature_name(self, feature: int) -> str:
+        return f"the {self.cycles[feature - 1]} of {self.name}" if feature else self.name
+
     def format_value(self, code: float, feature: int = 0) -> str:
         if not feature:
             return _format_date(self.sentinels[int(code) - 1]) if code else "a date"
         cycle = self.cycles[feature - 1]
         return f"{'a' if cycle == 'weekday' else 'in the'} {CYCLES[cycle][int(code)]}"
 
-    def format_typical_range(self, typical: list[float], feature: int) -> None:
+    def format_typical_range(self, low: float, high: float, feature: int) -> None:
         return None
 
     def explain_invalid(self, text: str) -> str:

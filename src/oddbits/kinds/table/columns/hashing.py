@@ -1,6 +1,7 @@
 """Salted hashes, which replace rare cell values in a model file."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from hashlib import blake2b
 
 from oddbits.io.tables.names import format_list
@@ -24,6 +25,7 @@ def create_salt(texts: Iterable[str], seed: int) -> str:
     return blake2b(repr([seed, *texts]).encode(), digest_size=16).hexdigest()
 
 
+@lru_cache(2**16)
 def hash_text(text: str, salt: str) -> str:
     return HASH_PREFIX + blake2b((salt + text).encode(), digest_size=8).hexdigest()
 

@@ -172,14 +172,20 @@ class NumericColumn(ScalarColumn, tag="column.number"):
             expected = "in its usual unit" if parsed.unit else "finite"
         return f"{self.name} is {truncate_text(text)}, which is not {expected}"
 
-    def format_typical_range(self, typical: list[float], feature: int) -> str | None:
+    def format_typical_range(self, low: float, high: float, feature: int) -> str | None:
+        return None if feature else super().format_typical_range(low, high, feature)
+
+    @np.errstate(all="ignore")
+    def round_ranges(self, ranges: Array, feature: int) -> Array:
+        """Round to two significant digits of the width, and to the resolution if it is coarser."""
         if feature:
-            return None
-        width = max(typical[2] - typical[0], 1e-6 * abs(typical[1]))
-        if 0 < width < math.inf:  # Round to two significant digits of the range.
-            digit_count = 1 - math.floor(math.log10(width))
-            typical = [round(value, digit_count) for value in typical]
-        return super().format_typical_range(typical, feature)
+            return ranges
+        widths = np.nan_to_num(np.ptp(ranges, axis=-1, keepdims=True), posinf=0)
+        exponents = np.floor(np.log10(np.maximum(widths / 10, self.resolution)))
+        # Powers of ten with negative exponents are inexact, so only the others are applied.
+        multipliers, divisors = 10 ** (-exponents).clip(min=0), 10 ** exponents.clip(min=0)
+        rounded = np.rint(ranges * multipliers / divisors) * divisors / multipliers
+        return np.where(np.isfinite(rounded), rounded, ranges)
 
 
 def _parse_plain_durations(cells: pl.Series) -> Array:
