@@ -107,12 +107,14 @@ def test_na_matches_the_empty_cell_of_a_frame(write, fit_table, encode):
     assert_array_equal(encode(kind, pd.read_csv(path)), encode(kind, path))
 
 
-def test_rare_categories_past_the_limit_share_a_level(fit_table, encode):
+def test_rare_categories_past_the_limit_share_a_level_only_for_drift(fit_table, encode):
     words = [f"w{n:03}" for n in range(300)]
     kind = fit_table(pd.DataFrame({"word": words * 3}))
-    actual = encode(kind, pd.DataFrame({"word": [*words, "new"]}))[:, 0]
-    assert_array_equal(actual, [*range(250), *[249] * 50, np.inf])
-    assert kind.space.levels.tolist() == [250]
+    batch = encode(kind, pd.DataFrame({"word": [*words, "new"]}))
+    assert_array_equal(batch[:, 0], [*range(300), np.inf])
+    assert_array_equal(kind.compute_drift_features(batch)[:, 0], [*range(250), *[249] * 50, np.inf])
+    assert kind.space.levels.tolist() == [300]
+    assert kind.drift_features[0].levels == 250
 
 
 def test_dates_are_encoded_as_cycles(fit_table, encode):

@@ -63,8 +63,8 @@ def test_without_an_outlying_cell_the_top_columns_are_named(kind, orders):
     chunk = next(kind.read(orders[:1], ReadOptions()))
     surprisals = np.array([[0, 0, 0, 0, 1, 3, 0, 2, 0.0]])
     evidence = {"mixture.surprise": surprisals, "mixture.usual": np.zeros((1, 9, 3))}
-    (reason,) = kind.explain(chunk, np.arange(1), evidence, {})
-    assert reason.endswith("combination is unusual, mainly of price_usd, change, zip")
+    ((finding,),) = kind.explain(chunk, np.arange(1), evidence, {})
+    assert finding.text.endswith("combination is unusual, mainly of price_usd, change, zip")
 
 
 def test_a_preview_has_one_entry_per_column(kind, orders):

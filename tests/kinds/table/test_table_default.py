@@ -100,4 +100,5 @@ def test_obvious_penguin_outliers_are_flagged(shared):
     ]
     result = Detector().fit(penguins).assess(pd.DataFrame(outliers, columns=penguins.columns))
     assert result.flagged.all()
-    assert [reason.split()[0] for reason in result.reason] == ["body_mass_g", "species"]
+    assert result.reason[0].startswith("body_mass_g is 6300")
+    assert result.reason[1].startswith("island is Torgersen; for species Gentoo it is Biscoe. spec")

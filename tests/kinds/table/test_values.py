@@ -174,16 +174,17 @@ def test_hashed_categories_match_like_plain_ones(fit_table, encode):
     codes = [f"{index:05}" for index in range(40)]
     kind = fit_table(pd.DataFrame({"code": [*codes, "Aaaa", "aaaa"] * 6}))
     assert all(category.startswith("\0") for category in kind.schema.columns[0].categories)
-    kind = pickle.loads(pickle.dumps(kind))
+    decode, kind = pickle.loads(pickle.dumps(kind.decode)), pickle.loads(pickle.dumps(kind))
     assert_array_equal(encode(kind, pd.DataFrame({"code": range(40)}))[:, 0], range(40))
     batch = encode(kind, [["Aaaa"], ["aaaa"], ["AAAA"], ["00007"]])
     assert_array_equal(batch[:, 0], [40, 41, 40, 7])
-    assert kind.decode(batch)["code"].tolist() == ["Aaaa", "aaaa", "Aaaa", "00007"]
+    assert decode(batch)["code"].tolist() == ["Aaaa", "aaaa", "Aaaa", "00007"]
+    assert kind.schema.columns[0].labels == kind.schema.columns[0].categories
 
 
 @pytest.mark.parametrize("common_count", [1, 300])
 def test_a_long_tail_of_categories_keeps_the_false_alarm_rate(common_count):
-    """Past `MAX_LEVEL_COUNT` repeated categories, only the encoding shows that some are new."""
+    """With many repeated categories, only the encoding shows that some are new."""
     rng = np.random.default_rng(0)
     codes = rng.zipf(1.3, 6000) if common_count == 1 else rng.integers(common_count, size=6000)
     codes[::20] = 10**6 + np.arange(300)

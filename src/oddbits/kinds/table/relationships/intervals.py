@@ -20,8 +20,9 @@ MARGIN_QUANTILE = 0.95
 MAX_PERPLEXITY = 3.5
 """The limit on the effective number of intervals of a key."""
 MAX_VIOLATION_RATE = 0.05
-MIN_VIOLATION_RATIO = 10
-"""Permuting the target must multiply the number of violations by at least this."""
+MIN_VIOLATION_RATIO = 5
+"""Permuting the target must multiply the number of violations, plus one, by at least this."""
+MIN_PERMUTED_VIOLATION_COUNT = 10
 FLAGGED_SURPRISAL = 6.5
 """A violation with this surprisal, in nats, flags a row at about the default `alpha`."""
 FLOAT32_TOLERANCE = 2e-7
@@ -85,7 +86,8 @@ def measure_power(relationship: Relationship, rows: Array) -> float:
     permuted[:, target] = targets
     surprisals = relationship.compute_surprisals(permuted[is_changed])
     rate = (len(relationship.training_distances) + 1) / relationship.row_count
-    if np.count_nonzero(surprisals) < MIN_VIOLATION_RATIO * max(rate * len(permuted), 1):
+    min_count = max(MIN_VIOLATION_RATIO * rate * len(permuted), MIN_PERMUTED_VIOLATION_COUNT)
+    if np.count_nonzero(surprisals) < min_count:
         return 0.0
     return float(np.minimum(surprisals / FLAGGED_SURPRISAL, 1).mean())
 

@@ -18,7 +18,7 @@ from oddbits.kinds.table.relationships.sampling import draw_indices
 MAX_ROW_COUNT = 500
 MAX_PROPOSAL_COUNT = 16
 MAX_VIOLATION_RATE = 0.005
-MIN_PERMUTED_VIOLATION_RATE = 0.1
+MIN_PERMUTED_VIOLATION_RATE = 0.03
 """With less overlap between two columns, the range of each already implies their order."""
 
 
@@ -26,6 +26,8 @@ def find_orders(rows: Array, features: Array, resolution: Array) -> Iterator[Can
     """Yield the fitted orders between the numeric `features` of `rows`."""
     values = rows[draw_indices(len(rows), MAX_ROW_COUNT)][:, features]
     values[np.isinf(values)] = np.nan
+    is_binary = (np.diff(np.sort(values, axis=0), axis=0) > 0).sum(0) < 2
+    features, values = features[~is_binary], values[:, ~is_binary]
     counts, permuted_counts = (
         (values[:, :, None] < lower[:, None]).sum(0) for lower in (values, np.roll(values, 1, 0))
     )
