@@ -19,7 +19,6 @@ from oddbits.core.capabilities import (
 from oddbits.core.chunk import Chunk, TrainingSet
 from oddbits.core.errors import OddbitsError
 from oddbits.core.model import Model
-from oddbits.core.model import Model
 from oddbits.core.options import OPTION_NAMES, ReadOptions
 from oddbits.core.registry import Registry
 from oddbits.core.space import Array, Batch, Form, Space
