@@ -1,4 +1,7 @@
-"""Measure the stream monitor: python benchmarks/monitor.py run-length|delay|table-delay|restart."""
+"""Measure the stream monitor: python benchmarks/monitor.py PART [DATA_DIRECTORY].
+
+The parts are run-length, delay, table-delay, outage, series and restart. Only series reads data.
+"""
 
 import json
 import math
@@ -10,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy.signal import lfilter
 from scipy.special import ndtr
 
@@ -25,6 +29,9 @@ STREAM_LENGTH = 5_000
 CALIBRATION_COUNT = 1_000
 STREAMS_PER_FIT = 10
 KILL_COUNT = 8
+MONTHLY_RUN_LENGTH = 43_200
+EVENT_TOLERANCE = 32
+"""An alarm this many rows after a labeled incident still belongs to it."""
 
 type Process = Callable[[np.random.Generator, tuple[int, ...]], Array]
 
@@ -114,6 +121,56 @@ def measure_table_delays() -> None:
     print(f"tables, 1σ at sample 200: median delay {median:g}, 90th percentile {upper:g}")
 
 
+def measure_outages() -> None:
+    """Drop a daily cycle to 0 for 60 rows, after 20,000 inliers. Count the rows until the alarm."""
+    indices, run_lengths = np.arange(27_300), (RUN_LENGTH, MONTHLY_RUN_LENGTH, 10**9)
+    for name, draw in PROCESSES.items():
+        delays: dict[int, list[float]] = {run_length: [] for run_length in run_lengths}
+        false_counts = dict.fromkeys(run_lengths, 0)
+        for seed in range(10):
+            values = 100 + 30 * np.sin(2 * np.pi * indices / 1_440)
+            values += 3 * draw(np.random.default_rng(seed), indices.shape)
+            detector = Detector("series").fit(values[:7_200])
+            values[27_200:27_260] = 0
+            for run_length in run_lengths:
+                alarms = detector.monitor(run_length).update(values[7_200:])
+                counts = [alarm.index - 19_999 for alarm in alarms]
+                delays[run_length].append(next((count for count in counts if count > 0), math.inf))
+                false_counts[run_length] += sum(count <= 0 for count in counts)
+        for run_length in run_lengths:
+            print(
+                f"{name} noise, run length {run_length:,}: median delay "
+                f"{np.median(delays[run_length]):g}, longest {max(delays[run_length]):g}, "
+                f"{false_counts[run_length]} false alarms in 200,000 rows",
+                flush=True,
+            )
+
+
+def measure_series() -> None:
+    """Count the false alarms and the detected incidents of labeled series."""
+    for collection in ("asd", "msl", "nab", "skab"):
+        false_count, normal_count, delays = 0, 0, []
+        for path in sorted(Path(sys.argv[2], "series", collection).glob("*.parquet")):
+            rows = pd.read_parquet(path)
+            is_training, labels = rows.pop("is_train"), rows.pop("label")
+            labels = labels[~is_training].to_numpy(bool)
+            detector = Detector("series", time="timestamp" if "timestamp" in rows else None)
+            monitor = detector.fit(rows[is_training]).monitor(MONTHLY_RUN_LENGTH)
+            indices = np.array([alarm.index for alarm in monitor.update(rows[~is_training])])
+            is_false = np.ones(len(indices), bool)
+            for start, end in np.flatnonzero(np.diff(np.r_[0, labels, 0])).reshape(-1, 2):
+                is_inside = (indices >= start) & (indices < end + EVENT_TOLERANCE)
+                delays.append(indices[is_inside][0] - start + 1 if is_inside.any() else math.nan)
+                is_false &= ~is_inside
+            false_count, normal_count = false_count + is_false.sum(), normal_count + (~labels).sum()
+        print(
+            f"{collection}: {false_count} false alarms in {normal_count:,} normal rows, "
+            f"{np.isfinite(delays).sum()} of {len(delays)} incidents, median delay "
+            f"{np.nanmedian(delays):g}",
+            flush=True,
+        )
+
+
 def measure_restarts() -> None:
     """Replay one stream to a command that is killed at an alarm, or at a random time after one."""
     rng = np.random.default_rng(0)
@@ -123,7 +180,7 @@ def measure_restarts() -> None:
         Detector().fit(rng.normal(size=(2_000, 3))).save(model := Path(directory, "model"))
         command = [sys.executable, "-m", "oddbits", "monitor", model, "-"]
         expected = subprocess.check_output(command, input=b"".join(lines))
-        command += ["--state", Path(directory, "state")]
+        command += ["--state", Path(directory, "state"), "--replay"]
         output = b""
         for run in range(1, KILL_COUNT + 1):
             with subprocess.Popen(
@@ -131,7 +188,9 @@ def measure_restarts() -> None:
             ) as process:
                 process.stdin.write(b"".join(lines[: 1_200 * run]))
                 process.stdin.flush()
-                output += process.stdout.readline()
+                while (line := process.stdout.readline()) and line in output:
+                    output += line  # The last kill preceded the save, so this alarm is repeated.
+                output += line
                 if run % 2:
                     process.stdin.write(b"".join(lines[1_200 * run :][:600]))
                     process.stdin.flush()
@@ -140,12 +199,11 @@ def measure_restarts() -> None:
                 output += process.stdout.read()
         output += subprocess.check_output(command, input=b"".join(lines))
     actual, uninterrupted = (
-        [(alarm["index"], alarm["start"], alarm["reason"]) for alarm in map(json.loads, text)]
-        for text in (output.splitlines(), expected.splitlines())
+        [json.loads(line)["id"] for line in text.splitlines()] for text in (output, expected)
     )
     print(
-        f"{len(actual)} alarms with {KILL_COUNT} kills, {len(uninterrupted)} without; same alarms: "
-        f"{actual == uninterrupted}; same bytes: {output == expected}"
+        f"{len(actual)} alarms with {KILL_COUNT} kills, {len(uninterrupted)} without; the same "
+        f"distinct ids: {list(dict.fromkeys(actual)) == uninterrupted}"
     )
 
 
@@ -154,6 +212,8 @@ if __name__ == "__main__":
         "run-length": measure_run_lengths,
         "delay": measure_delays,
         "table-delay": measure_table_delays,
+        "outage": measure_outages,
+        "series": measure_series,
         "restart": measure_restarts,
     }
     parts[sys.argv[1]]()

@@ -20,7 +20,9 @@ from oddbits.cli.commands import monitor as monitor_command
 
 PROGRAM = shutil.which("prometheus-alertmanager") or shutil.which("alertmanager")
 CONFIGURATION = """
-route: {{receiver: test, group_by: [incident], group_wait: 0s, group_interval: 200ms}}
+route:
+  {{receiver: test, group_by: [incident], group_wait: 0s, group_interval: 200ms,
+    routes: [{{matchers: [stream=past], group_wait: 2m}}]}}
 receivers: [{{name: test, webhook_configs: [{{url: "http://127.0.0.1:{port}/"}}]}}]
 """
 
@@ -116,7 +118,7 @@ def test_undelivered_alerts_wait_in_the_state_file(
     output = capfd.readouterr()
     assert "HTTP status 503" in output.err
     assert "cret" not in output.out + output.err + (tmp_path / "state").read_text()
-    paths, headers, ((firing,), (resolved,)) = zip(*receiver.requests, strict=True)
+    paths, headers, (*_, (firing,), (resolved,)) = zip(*receiver.requests, strict=True)
     assert set(paths) == {"/prefix/api/v2/alerts"}
     assert set(headers) == {"Basic dXNlcjpzQGNyZXQ="}
     assert firing["labels"] == resolved["labels"]

@@ -24,6 +24,9 @@ RESEND_INTERVAL_SECONDS = 60
 MIN_RETRY_SECONDS, MAX_RETRY_SECONDS = 0.25, 15
 RESOLVE_DELAY_SECONDS = 1
 """The time for Alertmanager to notify of a late alert before it receives the resolution."""
+MIN_DURATION_SECONDS = 300
+"""Alertmanager notifies at once of an alert that is older than its `group_wait`, and not at all of
+one that ends sooner. A shorter incident is therefore sent again with an earlier start."""
 MAX_BATCH_SIZE = 64
 
 
@@ -39,6 +42,11 @@ class Alert:
     end_time: float | None = None
     sent_time: float | None = None
     """When Alertmanager last received it as firing."""
+
+    @property
+    def is_resolution_next(self) -> bool:
+        """An alert that ended before it was delivered is first sent as firing."""
+        return bool(self.sent_time and self.end_time)
 
     @property
     def due_time(self) -> float:
@@ -123,6 +131,8 @@ class AlertSender:
             for event in events:
                 if event.state != "open" and (alert := firing.get(event.number)):
                     alert.end_time = now
+                    if alert.start_time > now - MIN_DURATION_SECONDS:
+                        alert.start_time, alert.sent_time = now - MIN_DURATION_SECONDS, None
                     alert.annotations = alert.annotations | {"state": event.state}
             self._condition.notify_all()
 
@@ -155,10 +165,9 @@ class AlertSender:
     def _deliver_alerts(self) -> None:
         retry_seconds = MIN_RETRY_SECONDS
         while batch := self._wait_for_batch():
-            is_resolved = [bool(alert.sent_time and alert.end_time) for alert in batch]
-            error = self._post_alerts(
-                list(map(self._encode_alert, batch, is_resolved, strict=True))
-            )
+            with self._condition:
+                copies = list(map(replace, batch))
+            error = self._post_alerts(list(map(self._encode_alert, copies)))
             if error and not self.error:
                 self._warn(f"Cannot send to Alertmanager, and will retry: {error}")
             with self._condition:
@@ -168,10 +177,11 @@ class AlertSender:
                     retry_seconds = min(2 * retry_seconds, MAX_RETRY_SECONDS)
                     continue
                 retry_seconds = MIN_RETRY_SECONDS
-                for alert, is_finished in zip(batch, is_resolved, strict=True):
-                    alert.sent_time = time.time()
-                    if is_finished:
+                for alert, sent in zip(batch, copies, strict=True):
+                    if sent.is_resolution_next:
                         self._alerts.remove(alert)
+                    elif alert.start_time == sent.start_time:
+                        alert.sent_time = time.time()
                 self._condition.notify_all()
 
     def _wait_for_batch(self) -> list[Alert]:
@@ -184,8 +194,8 @@ class AlertSender:
                 self._condition.wait(min((a.due_time - now for a in self._alerts), default=None))
         return []
 
-    def _encode_alert(self, alert: Alert, is_resolved: bool) -> dict[str, Any]:
-        """An alert that ended before it was delivered is first sent as firing."""
+    def _encode_alert(self, alert: Alert) -> dict[str, Any]:
+        is_resolved = alert.is_resolution_next
         annotations = alert.annotations | ({} if is_resolved else {"state": "open"})
         end_time = (
             alert.end_time if is_resolved else self._lifetime and time.time() + self._lifetime
