@@ -57,6 +57,7 @@ def test_each_file_resumes_at_a_complete_record_and_survives_rotation(detector, 
         return detector.monitor(state="state").sample_count
 
     (directory := Path("input")).mkdir()
+    (directory / "README.md").write_text("Notes\n")
     (directory / "a.csv").write_text("".join(lines[:21]) + lines[21][:3])
     (directory / "b.csv").write_text("".join(lines[:11]))
     assert count_samples() == count_samples() == 30

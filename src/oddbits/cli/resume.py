@@ -71,7 +71,7 @@ class ResumingReader:
             return
         for batch in batched(pending, FILE_BATCH_SIZE, strict=False):
             files, versions = zip(*((s, _get_file_version(s.path)) for s, _ in batch), strict=True)
-            chunks = self._monitor.score(list(files), self._options)
+            chunks = self._monitor.score(replace(sources, files=files), self._options)
             results, features = zip(*chunks, strict=True)
             for (_, position), version in zip(batch, versions, strict=True):
                 position.file_version = version
