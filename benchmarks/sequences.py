@@ -64,27 +64,32 @@ def measure_dna(directory: Path, seeds: range) -> None:
     reads = [read for genome in genomes.values() for read in cut_reads(genome[800_000:], 250)]
     repeats = [(unit * 250)[:250] for unit in ("A", "C", "AT", "GC", "CAG", "GATA", "TTAGGG")]
     for method in ("auto", "likelihood"):
-        means, minima, repeat_rates = [], [], []
+        rows, repeat_rates = [], []
         for seed in seeds:
-            aurocs = {}
-            for name, genome in genomes.items():
+            aurocs, recalls, false_alarm_rates = {}, {}, []
+            for index, (name, genome) in enumerate(genomes.items()):
                 detector = Detector(kind="dna", method=method, random_state=seed)
-                detector.fit(cut_reads(genome[:800_000], 250))
-                rows = detector.assess(reads).score.reshape(len(genomes), -1)
-                scores = dict(zip(genomes, rows, strict=True))
-                inliers = scores.pop(name)
-                aurocs |= {(name, other): auroc(inliers, scores[other]) for other in scores}
+                result = detector.fit(cut_reads(genome[:800_000], 250)).assess(reads)
+                scores = result.score.reshape(len(genomes), -1)
+                rates = result.flagged.reshape(len(genomes), -1).mean(1)
+                false_alarm_rates.append(rates[index])
+                for other_index, other in enumerate(genomes):
+                    if other != name:
+                        aurocs[name, other] = auroc(scores[index], scores[other_index])
+                        recalls[name, other] = rates[other_index]
                 repeat_rates.append(detector.assess(repeats).flagged.mean())
-            means.append(np.mean(list(aurocs.values())))
-            minima.append(min(aurocs.values()))
+            worst = min(aurocs, key=aurocs.get)
+            means = (np.mean(list(values.values())) for values in (aurocs, recalls))
+            rows.append([*means, np.mean(false_alarm_rates), aurocs[worst], recalls[worst]])
+        template = "dna, {}: AUROC {}, recall {}, false alarms {}; worst pair AUROC {}, recall {}"
         print(
-            f"dna, {method}: mean AUROC {format_range(means)}; worst pair {format_range(minima)} "
-            f"{'→'.join(min(aurocs, key=aurocs.get))}; repeats flagged {np.mean(repeat_rates):.0%}"
+            template.format(method, *map(format_range, np.transpose(rows))),
+            f"({'→'.join(worst)}); repeats flagged {np.mean(repeat_rates):.0%}",
         )
 
 
 def measure_text(directory: Path, seeds: range) -> None:
-    """Also report the rate for test queries that are capitalised and end in a question mark."""
+    """Also report the rate for test queries that are capitalized and end in a question mark."""
     for name in ("rostd", "clinc"):
         train, test, ood = (
             directory / f"text/{name}_{split}.txt" for split in ("train", "test", "ood")
@@ -95,9 +100,9 @@ def measure_text(directory: Path, seeds: range) -> None:
             for seed in seeds:
                 detector = Detector(method=method, random_state=seed).fit(train)
                 inliers, outliers, reworded = map(detector.assess, (test, ood, questions))
-                rates = inliers.flagged.mean(), reworded.flagged.mean()
+                rates = (result.flagged.mean() for result in (outliers, inliers, reworded))
                 rows.append([auroc(inliers.score, outliers.score), *rates])
-            template = "{}, {}: AUROC {}; flagged at .01 {}, as capitalised questions {}"
+            template = "{}, {}: AUROC {}, recall {}, false alarms {}, as capitalized questions {}"
             print(template.format(name, method, *map(format_range, np.transpose(rows))))
 
 
@@ -132,7 +137,7 @@ def measure_logs(directory: Path, seeds: range, is_shuffled: bool = True) -> Non
             rows.append([*rates, *aurocs, *(result.flagged.mean() for result in outliers)])
         template = (
             "{}: false alarms {} at .01, {} at .05; AUROC other systems {}, swapped {}; "
-            "flagged at .01 {}, {}"
+            "recall at .01 {}, {}"
         )
         print(template.format(name, *map(format_range, np.transpose(rows))))
 

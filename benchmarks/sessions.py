@@ -11,7 +11,6 @@ import json
 import re
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -39,17 +38,14 @@ def measure_sessions(directory: Path) -> None:
         train = [line for id_, line in pairs if id_ in first_half and not labels[id_]]
         test = [line for id_, line in pairs if id_ not in first_half]
         detector = Detector(kind="log", session=SESSION_PATTERN).fit(train)
-        start_time = time.process_time()
         result = detector.assess(test, alpha=0.01)
-        rate = len(test) / (time.process_time() - start_time)
         is_anomaly, flagged = np.array([labels[id_] for id_ in result.id]), result.flagged
         f1 = 2 * np.sum(flagged & is_anomaly) / (flagged.sum() + is_anomaly.sum())
         print(
             f"{name:10}  F1 {f1:.3f}  recall {flagged[is_anomaly].mean():.3f}  "
             f"false alarms {flagged[~is_anomaly].mean():.2%}  "
             f"AUROC {auroc(result.score[~is_anomaly], result.score[is_anomaly]):.4f}  "
-            f"incomplete {np.sum(result.status == 'incomplete'):,} of {len(result):,}  "
-            f"{rate:,.0f} lines a CPU second"
+            f"incomplete {np.sum(result.status == 'incomplete'):,} of {len(result):,}"
         )
 
 
@@ -70,12 +66,12 @@ def convert_to_json(line: str, rng: np.random.Generator) -> str:
 
 
 def measure_structured(directory: Path) -> None:
-    """Compare the AUROC on each log as plain text and as JSON Lines, with swapped messages."""
+    """Compare each log as plain text and as JSON Lines, against swapped messages."""
     logs, rng = read_logs(directory), np.random.default_rng(0)
     for name, lines in logs.items():
         shuffled = rng.permutation(lines).tolist()
         train, test = shuffled[: len(lines) // 2], shuffled[len(lines) // 2 :]
-        parts = [train, test, *create_log_outliers(logs, name, test, 0)]
+        parts = [train, test, create_log_outliers(logs, name, test, 0)[1]]
         json_parts = [[convert_to_json(line, rng) for line in part] for part in parts]
         for suffix, contents in (".log", parts), (".jsonl", json_parts):
             with tempfile.TemporaryDirectory() as temporary:
@@ -83,9 +79,11 @@ def measure_structured(directory: Path) -> None:
                 for path, content in zip(paths, contents, strict=True):
                     path.write_text("\n".join(content))
                 detector = Detector(kind="log").fit(paths[0])
-                inliers, *outliers = (detector.assess(path).score for path in paths[1:])
-            values = "  ".join(f"{auroc(inliers, scores):.4f}" for scores in outliers)
-            print(f"{name:10} {suffix:7} AUROC {values}")
+                inliers, outliers = map(detector.assess, paths[1:])
+            print(
+                f"{name:10} {suffix:7} AUROC {auroc(inliers.score, outliers.score):.4f}  "
+                f"recall {outliers.flagged.mean():.3f}  false alarms {inliers.flagged.mean():.3f}"
+            )
 
 
 if __name__ == "__main__":
