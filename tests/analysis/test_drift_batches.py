@@ -4,7 +4,7 @@ import io
 import json
 import sys
 from datetime import date, timedelta
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,8 @@ from oddbits.cli import run
 from oddbits.pipeline import batches
 
 PAST_COUNT = 28
+# The fastest model, for the tests that do not depend on the scores.
+create_detector = partial(Detector, model="marginal")
 
 
 def create_day(day, row_count=300, day_effect=0.15):
@@ -145,7 +147,7 @@ def test_timestamps_are_divided_into_days():
         seconds = np.random.default_rng(0).integers(86_400, size=len(rows))
         return rows.assign(date=pd.to_datetime(rows.date) + pd.to_timedelta(seconds, "s"))
 
-    detector = Detector(sample=1_200).fit(add_times(create_days(0, PAST_COUNT))[:-170])
+    detector = create_detector(sample=1_200).fit(add_times(create_days(0, PAST_COUNT))[:-170])
     assert len(detector.fitted_.batch_history) == PAST_COUNT - 1  # The last day is incomplete.
     rows = add_times(create_day(35))
     assert not detector.drift(rows.assign(date=rows.date + pd.Timedelta(hours=9))).shifted
@@ -176,7 +178,7 @@ def test_nulls_are_detected_despite_past_outages():
     rows = create_days(0, PAST_COUNT)
     is_outage = rows.date.isin(["2024-01-09", "2024-01-19"])
     rows.loc[rows.index[is_outage][::2], ["amount", "weight"]] = None
-    drift = Detector(sample=1_200).fit(rows).drift(FAULTS["nulls"][0](create_day(35)))
+    drift = create_detector(sample=1_200).fit(rows).drift(FAULTS["nulls"][0](create_day(35)))
     assert "weight alone is missing in 30%" in str(drift)
 
 
@@ -191,7 +193,9 @@ def test_batch_column_of_labels_is_not_modelled_or_stored(tmp_path):
     def add_labels(rows):
         return rows.assign(export="export-" + rows.pop("date").str.replace("-", "x"))
 
-    Detector(batch="export", sample=1_200).fit(add_labels(create_days(0, 20))).save(tmp_path / "m")
+    create_detector(batch="export", sample=1_200).fit(add_labels(create_days(0, 20))).save(
+        tmp_path / "m"
+    )
     assert b"export-2024" not in (tmp_path / "m").read_bytes()
     detector = load(tmp_path / "m")
     assert not detector.drift(add_labels(create_days(35, 38))).shifted
@@ -206,7 +210,7 @@ def test_numbered_files_are_batches_unless_they_are_shards(tmp_path, prefix, exp
         directory.mkdir(exist_ok=True)
         rows = create_day(day, day_effect=0.15 * bool(expected_count)).drop(columns="date")
         rows[: 20 if day == 15 else None].to_csv(directory / f"{prefix}-{day}.csv", index=False)
-    drift = Detector(sample=1_200).fit(tmp_path / "past").drift(tmp_path / "new")
+    drift = create_detector(sample=1_200).fit(tmp_path / "past").drift(tmp_path / "new")
     assert drift.past_batch_count == expected_count
     expected_batches = [str(tmp_path / "new" / "orders-15.csv")] if expected_count else []
     assert [check.batch for check in drift.checks] == expected_batches
@@ -224,7 +228,7 @@ def test_log_files_are_batches(tmp_path):
 
 
 def test_calibrate_replaces_the_history(caplog):
-    detector = Detector(sample=1_200).fit(create_days(0, 10))
+    detector = create_detector(sample=1_200).fit(create_days(0, 10))
     assert detector.drift(create_day(35, 3_000)).shifted
     detector.calibrate(create_days(14, 21, row_count=3_000))
     assert not detector.drift(create_day(35, 3_000)).shifted
@@ -236,7 +240,7 @@ def test_calibrate_replaces_the_history(caplog):
 def test_batch_option_is_validated():
     assert get_detector(batch="none").fitted_.batch_history is None
     with pytest.raises(OddbitsError, match=r"needs at least 5 batches .* has 3"):
-        Detector(batch="city", sample=300).fit(create_days(0, 3))
+        create_detector(batch="city", sample=300).fit(create_days(0, 3))
     with pytest.raises(OddbitsError, match="no column"):
         Detector(batch="day").fit(create_days(0, 3))
     with pytest.raises(OddbitsError, match="batch is set at fit"):
@@ -246,7 +250,7 @@ def test_batch_option_is_validated():
 def test_batch_count_is_bounded(monkeypatch):
     monkeypatch.setattr(batches, "MAX_BATCH_COUNT", 30)
     rows = create_days(0, 40, row_count=40).sample(frac=1, random_state=0)
-    detector = Detector(sample=300).fit(rows)
+    detector = create_detector(sample=300).fit(rows)
     expected_counts = [len(create_day(day, 40)) for day in range(10, 40)]
     assert detector.fitted_.batch_history.row_counts.tolist() == expected_counts
     with pytest.raises(OddbitsError, match="at most 30 batches"):
