@@ -86,8 +86,7 @@ def _fit_random_subsets(design: Array, targets: Array, rng: np.random.Generator)
     starts = rng.integers(row_count, size=(TRIAL_COUNT, 1))
     subsets = (starts + strides * np.arange(term_count)).astype(np.intp) % row_count
     norms = np.abs(design).max(0) + 1e-300
-    matrices = design[subsets] / norms + 1e-13 * rng.normal(size=(term_count, term_count))
-    return np.linalg.solve(matrices, targets[subsets, None])[..., 0] / norms
+    return np.matvec(np.linalg.pinv(design[subsets] / norms), targets[subsets]) / norms
 
 
 def _select_terms(columns: Array, targets: Array, max_degree: int) -> list[Term]:
