@@ -68,7 +68,9 @@ def test_json_values_outside_the_polars_types(count, numeric_kind, write_file, e
 
 def test_fitting_counts_the_unreadable_rows(write_file, fit_table, warnings):
     fit_table(write_file(TEXT + "1,2,3\n4\n"))
-    assert warnings == ["left out 2 unreadable rows; the first: the row has 3 cells, not 2"]
+    assert warnings == [
+        "Left out 2 of 402 samples as unreadable; first 400: the row has 3 cells, not 2"
+    ]
 
 
 @pytest.mark.parametrize(

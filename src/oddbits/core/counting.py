@@ -24,18 +24,19 @@ class SampleCounter:
         self.sample_count += len(ids)
         self.error_count += len(errors)
 
-    def validate(self) -> None:
-        """Raise `OddbitsError` unless a sample was readable."""
+    def validate(self, name: str = "the data") -> None:
+        """Raise `OddbitsError` unless a sample of the input `name` was readable."""
         if not self.sample_count:
-            raise OddbitsError("there are no samples in the data")
+            raise OddbitsError(f"there are no samples in {name}")
         if self.error_count == self.sample_count:
             raise OddbitsError(
-                f"none of the {self.sample_count:,} samples could be read; {self.first_error}"
+                f"none of the {self.sample_count:,} samples could be read in {name}; "
+                f"{self.first_error}"
             )
 
-    def report_errors(self) -> None:
+    def report_errors(self, name: str = "the data") -> None:
         """Call `validate`, and warn about the unreadable samples of training data."""
-        self.validate()
+        self.validate(name)
         if self.error_count:
             warn(
                 f"Left out {self.error_count:,} of {self.sample_count:,} samples as unreadable; "

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import samples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import generate_vectors
@@ -77,7 +78,8 @@ MATRIX_INPUTS = {
 @pytest.mark.parametrize("name", COLUMN_INPUTS | MATRIX_INPUTS)
 def test_every_input_gives_the_same_vectors_and_only_a_column_is_detected(name, detector, tmp_path):
     data = (COLUMN_INPUTS | MATRIX_INPUTS)[name](INLIERS[:30], tmp_path)
-    assert detect_kind(data).name == ("embedding" if name in COLUMN_INPUTS else "table")
+    expected = samples.require_kind("embedding" if name in COLUMN_INPUTS else "table")
+    assert detect_kind(data) is expected
     np.testing.assert_array_equal(fit_kind(data)[1].batch, encode_vectors(INLIERS[:30]))
     np.testing.assert_allclose(detector.assess(data).score, detector.assess(INLIERS[:30]).score)
 
@@ -90,6 +92,7 @@ def test_tensors_and_series_are_read(detector):
 
 
 def test_other_content_or_varying_lengths_keep_a_table():
+    samples.require_kind("table")
     frame = create_frame(INLIERS, price=INLIERS[:, 0])
     assert detect_kind(frame).name == "table"
     assert detect_kind(frame, ReadOptions(column="vector")).name == "embedding"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from oddbits.core.counting import SampleCounter
 from oddbits.core.errors import OddbitsError, get_choice
 from oddbits.core.kind import TrainingSet
 from oddbits.core.options import ReadOptions
@@ -180,31 +181,24 @@ def sample_rows(
     if not names:
         raise OddbitsError(f"{first.name} has no column to model")
     default_row_count = min(DEFAULT_MAX_ROW_COUNT, DEFAULT_MAX_CELL_COUNT // len(names))
-    error_count, first_error = 0, ""
+    counter = SampleCounter()
     extra_names: dict[str, None] = {}
 
     def read_chunks() -> Iterator[Cells]:
-        nonlocal error_count, first_error
-        row_count = 0
         for source in sources:
             source.add_absent_columns(names)
             source_names = align_names(source, first.names, first.has_header, first.names)
             matches = zip(source_names, match_columns(source_names, first.names), strict=True)
             extra_names.update((name, None) for name, indices in matches if not indices)
             for chunk in source.read_chunks(locate_columns(names, source_names, source.name)):
-                error_count += len(chunk.errors)
-                first_error = first_error or next(iter(chunk.errors.values()), "")
-                row_count += len(cells := chunk.get_readable_cells())
-                report_progress("reading", row_count)
+                cells, start = chunk.get_readable_cells(), counter.sample_count
+                counter.add_samples(range(start, start + len(chunk.cells)), chunk.errors)
+                report_progress("reading", counter.sample_count)
                 yield cells if first.is_array and source.is_array else to_frame(cells)
-        if not row_count:
-            cause = first_error and f": {first_error}"
-            raise OddbitsError(f"{first.name} has no readable rows{cause}")
+        counter.report_errors(first.name)
 
     max_row_count = options.sample or default_row_count
     sample = sample_reservoir(read_chunks(), max_row_count, options.seed, _concatenate_chunks)
-    if error_count:
-        warn(f"left out {error_count:,} unreadable rows; the first: {first_error}")
     if extra_names:
         warn(f"ignoring columns that {first.name} lacks: {format_list(list(extra_names))}")
     return sample
