@@ -73,13 +73,13 @@ def test_a_weekday_that_is_usually_absent_is_not_reported():
 
 
 def test_the_first_weekend_passes_unless_its_rows_are_lost():
-    row_counts = (600,) * 5 + (300,) * 2
+    row_counts = (600,) * 5 + (130,) * 2
     detector, saturday = (
         fit_detector(create_days(range(5), row_counts)),
         create_days([5], row_counts),
     )
     assert not detector.drift(saturday).shifted
-    assert "row count" in detector.drift(saturday[:20]).verdict
+    assert "row count" in detector.drift(saturday[:50]).verdict
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The comparison of new batches with the past batches of a detector."""
 
 import math
+from calendar import SATURDAY
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 from oddbits.analysis.drift.failure import FailedCheck
 from oddbits.analysis.drift.sequence import find_absent_days, find_replays, find_stale_batches
 from oddbits.analysis.drift.statistics import BatchStatistic, StatisticBuilder
-from oddbits.analysis.drift.weekdays import GROUPINGS, WeeklyPattern, get_weekdays
+from oddbits.analysis.drift.weekdays import WeeklyPattern, get_weekdays
 from oddbits.calibration.history import BatchHistory
 from oddbits.calibration.range_test import Observations, RangeTest
 from oddbits.core.space import Array
@@ -24,8 +25,8 @@ MAX_SINGLE_BATCH_RATIO = 1.25
 """An input with at most this multiple of the usual row count of its weekdays is one batch."""
 MIN_DAY_FRACTION = 0.9
 """A batch that spans several dates has a weekday if one date has this fraction of its rows."""
-WEEKEND_DEVIATION = 0.3
-"""The assumed standard deviation of the log row count on a weekend, if no past batch has one."""
+MAX_WEEKEND_RATIO = 6
+"""If the past batches are one Monday to Friday, a weekend's row count may differ by this factor."""
 MAX_DISPERSION_Z_SCORE = 2.5
 
 
@@ -156,15 +157,13 @@ class _StatisticTester:
     def test_batches(self, rows: Array, weekday: int) -> _TestResult:
         """Test the new batches with the indices `rows`, which have one `weekday`, or -1."""
         past, rows, pattern = slice(self.past_count), self.past_count + rows, self.pattern
-        variances, is_weekend = self.variances[rows], GROUPINGS[1]
-        if weekday >= 0 and is_weekend[weekday] not in is_weekend[pattern.weekdays]:
-            is_first_week = np.ptp(self.times[past]) < 7
-            variances += (self.units == "count") * is_first_week * WEEKEND_DEVIATION**2
         if not pattern.has_weekday(weekday):
             pattern = WeeklyPattern.fit(self.values[past], np.full(self.past_count, -1))
         tail_p_values, p_values, is_lone = self._test_sides(
             Observations(pattern.residuals, self.variances[past], self.times[past]),
-            Observations(self.values[rows] - pattern.offsets[weekday], variances, self.times[rows]),
+            Observations(
+                self.values[rows] - pattern.offsets[weekday], self.variances[rows], self.times[rows]
+            ),
         )
         histories, values = self.raw_values[past], self.raw_values[rows]
         is_compared = pattern.find_group(weekday) & ~is_lone & np.isfinite(histories)
@@ -173,7 +172,13 @@ class _StatisticTester:
         nearest = values.clip(np.nanmin(histories, 0), np.nanmax(histories, 0))
         differences, is_fraction = np.nan_to_num(np.abs(values - nearest)), self.units == "fraction"
         p_values[(differences == 0) | (is_fraction & (differences < MIN_FRACTION_CHANGE))] = 1
+        if self._is_first_weekend(weekday):
+            distances = np.abs(self.values[rows] - np.median(self.values[past], 0))
+            p_values[(self.units == "count") & (distances <= math.log(MAX_WEEKEND_RATIO))] = 1
         return _TestResult(p_values, tail_p_values, differences * is_fraction, is_compared, pattern)
+
+    def _is_first_weekend(self, weekday: int) -> bool:
+        return weekday >= SATURDAY and self.pattern.weekdays.tolist() == list(range(SATURDAY))
 
     def _test_sides(self, past: Observations, new: Observations) -> tuple[Array, Array, Array]:
         """Return N×J tail and final p-values, and the B×J mask of lone extreme past values."""
