@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import batched
 from pathlib import Path
@@ -16,7 +16,7 @@ from oddbits.analysis.monitor import Monitor
 from oddbits.analysis.monitor.state import Position
 from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
-from oddbits.core.progress import warn
+from oddbits.core.progress import WarningCollector, use_reporter, warn
 from oddbits.core.result import Result
 from oddbits.io.files import COMPRESSIONS
 from oddbits.io.sources import Source, Sources
@@ -61,6 +61,10 @@ class ResumingReader:
         """Read the files that are new, and the new end of each file that has grown."""
         kind = self._monitor.fitted.kind
         pending = self._match_positions(self._select_sources(sources))
+        if kind.is_stateful and len(pending) > 1:
+            times = [self._read_first_time(source) for source, _ in pending]
+            if None not in times:
+                pending = [pending[index] for index in np.argsort(times, kind="stable")]
         if kind.sample_type != "file":
             for source, position in pending:
                 with _open_snapshot(source) as (snapshot, file_version):
@@ -90,6 +94,13 @@ class ResumingReader:
             except _Selection as selection:
                 return list(selection.args)
         return sources.select()
+
+    def _read_first_time(self, source: Source) -> Any:
+        """Return the time of the first sample, or None. The later read reports any error."""
+        with suppress(OddbitsError), use_reporter(WarningCollector()):
+            for chunk in self._monitor.fitted.read(source, replace(self._options, stream_state={})):
+                return None if chunk.times is None else next(iter(chunk.times.tolist()), None)
+        return None
 
     def _match_positions(self, sources: Sequence[Source]) -> list[tuple[Source, Position]]:
         """Return each changed file with its position, and discard the positions of lost files.

@@ -69,7 +69,8 @@ class Monitor:
         self.fingerprint = compute_fingerprint(
             fitted.kind, fitted.calibration, fitted.seed, self.run_length, self.adaptive
         )
-        self._missing_test, self._state_file = MissingValueTest(fitted), None
+        self._missing_test = MissingValueTest(fitted)
+        self._state_file: StateFile | None = None
         self._set_state(None)
 
     @property

@@ -79,7 +79,7 @@ class AlertSender:
             connection_type = {"http": HTTPConnection, "https": HTTPSConnection}[parts.scheme]
             if not parts.hostname or parts.query or parts.fragment or "@" in parts.path:
                 raise ValueError
-            port = parts.port or connection_type.default_port
+            port = parts.port or (443 if parts.scheme == "https" else 80)
             self._connection = connection_type(
                 parts.hostname, port, timeout=REQUEST_TIMEOUT_SECONDS
             )
