@@ -10,6 +10,7 @@ from oddbits.io.tables.parsing import CellType, classify_cell
 type Row = Sequence[str]
 
 MAX_TYPED_COLUMN_COUNT = 100
+MAX_VOTING_ROW_COUNT = 100
 MIN_RUN_LENGTH = 3
 """Fewer typed rows above a header are metadata."""
 
@@ -29,8 +30,9 @@ class Block:
     @classmethod
     def find(cls, rows: Sequence[Row]) -> Block:
         """Take the width and types that most values agree with, since titles have few values."""
-        types = [tuple(map(classify_cell, row[:MAX_TYPED_COLUMN_COUNT])) for row in rows]
-        patterns = Counter(zip(map(len, rows), types, strict=True))
+        sample = rows[:: len(rows) // MAX_VOTING_ROW_COUNT + 1 | 1]  # Rows may alternate.
+        types = [tuple(map(classify_cell, row[:MAX_TYPED_COLUMN_COUNT])) for row in sample]
+        patterns = Counter(zip(map(len, sample), types, strict=True))
         weights = {key: n * sum(map(CellType.is_value, key[1])) for key, n in patterns.items()}
         widths: Counter[int] = Counter()
         for key, count in patterns.items():
@@ -45,7 +47,7 @@ class Block:
             votes[CellType.MISSING] = 0
             if (cell_type := max(votes, key=votes.__getitem__)).is_value():
                 column_types[index] = cell_type
-        filled_counts = sorted(count_filled(row) for row in rows if len(row) == width)
+        filled_counts = sorted(count_filled(row) for row in sample if len(row) == width)
         return cls(rows, width, column_types, filled_counts[len(filled_counts) // 2])
 
     def compare_types(self, row: Row) -> tuple[int, int]:

@@ -78,7 +78,8 @@ class DelimitedFile(TextFile):
         self.preamble_rows = set(map(tuple, preamble[-MAX_REPEATED_ROW_COUNT:]))
         # All rows may end in a separator that the header lacks.
         self.width = max(self.head_width if body else 0, len(self.names))
-        lengths = Counter(len(row) for row in body if not layout.block.compare_types(row)[1])
+        short_rows = (row for row in body if len(row) < len(self.names))
+        lengths = Counter(len(row) for row in short_rows if not layout.block.compare_types(row)[1])
         self.min_width = min(
             [len(self.names), *(n for n in lengths if lengths[n] > max(2, len(body) / 20))]
         )

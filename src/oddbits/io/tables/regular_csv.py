@@ -32,12 +32,10 @@ def parse_regular_block(
     is_multiline = len(quotes) and len(frame) < data.count(b"\n")
     if not (is_multiline or frame.to_series(-1).has_nulls()):
         return frame
-    separators, line_ends = _find_bytes(data, separator), _find_bytes(data, "\n")
-    quoted_counts = np.append(0, np.diff(separators.searchsorted(quotes))[::2].cumsum())
-    separator_counts, quote_counts = (
-        separators.searchsorted(line_ends),
-        quotes.searchsorted(line_ends),
-    )
+    totals = (np.frombuffer(data, np.uint8) == ord(separator)).cumsum(dtype=np.int32)
+    quoted_counts = np.append(0, (totals[quotes[1::2]] - totals[quotes[::2]]).cumsum())
+    line_ends = _find_bytes(data, "\n")
+    separator_counts, quote_counts = totals[line_ends], quotes.searchsorted(line_ends)
     is_row_end = quote_counts % 2 == 0
     cell_counts = (
         np.diff((separator_counts - quoted_counts[quote_counts // 2])[is_row_end], prepend=0) + 1

@@ -92,6 +92,5 @@ def _score_separator(
         consistency *= len(body) / len(rows)  # The rows above the block are not titles.
     match_count = max(count_known_names(rows, known_names))
     is_full_header = match_count > 0 and len(rows[layout.header_index or 0]) == block.width
-    value_count = sum(block.compare_types(row)[0] > 0 for row in body)
-    is_typed = value_count >= max(2, len(rows) / 20)
+    is_typed = bool(block.column_types) and len(body) >= max(2, len(rows) / 20)
     return match_count, is_full_header, consistency * (1 + is_typed / 4), value_fraction, has_header
