@@ -129,6 +129,21 @@ def test_invalid_first_and_last_rows_are_not_dropped(known_names, write_file, re
     assert read_rows(write_file(text), known_names) == [["x", "y", "z"], *rows]
 
 
+@pytest.mark.parametrize(
+    ("head", "names"),
+    [
+        ("Torque,Force,Flow,Load\nNm,kN,cfs,kip", ["Torque", "Force", "Flow", "Load"]),
+        ("time,lat,lon,sst\nUTC,degrees_north,degrees_east,sea", ["time", "lat", "lon", "sst"]),
+        ("Id,Lat,Lon,Elevation\n7,40.1,-105.2,1700\nday,GHI,DNI,T", ["day", "GHI", "DNI", "T"]),
+        ("Spectra\nsample,400,402,404,406", ["sample", "400", "402", "404", "406"]),
+        ("level,1/22/20,1/23/20,1/24/20", ["level", "1/22/20", "1/23/20", "1/24/20"]),
+    ],
+)
+def test_the_header_is_neither_units_nor_metadata(head, names, write_file, read_rows):
+    rows = [[f"{row}.{column + 1}" for column in range(len(names))] for row in range(9)]
+    assert read_rows(write_file("\n".join([head, *map(",".join, rows)]))) == [names, *rows]
+
+
 def test_a_shifted_or_truncated_row_does_not_omit_its_last_cell(write_file, read_rows):
     text = "x,city,y,note\n" + "1,Oslo,2,ok\n" * 9 + "1,Oslo,2\n1,2,ok\n1,Oslo,2"
     error = "the row has 3 cells, not 4"

@@ -35,7 +35,9 @@ LOG_UNIT_FACTORS = {"": 1.0, "k": 1e3} | SECONDS | {unit.lower(): BYTES[unit] fo
 """The factors that convert to seconds or bytes, by lowercase unit."""
 _OTHER_UNIT = re.compile(
     r"""[(\[<].*[)\]>] | \W+ | \S{0,6} (?: [°%²³^] | (?<!\d)/ | -[123] ) \S{0,8} | \d+[a-z] | [CFKN]
-    | (?i: deg(?:rees?)? \W? [CFKNE]? | (?:milli|centi|kilo)? (?:volt|meter|metre|gram|watt|amp)s?
+    | \w+ [ _] per [ _] .+
+    | (?i: deg(?:rees?)? (?: \W? [CFKNET] | [ _] \w+ )?
+        | (?:milli|centi|kilo)? (?:volt|meter|metre|gram|watt|amp)s?
         | percent | pp[mbt] | ps[iu] | rpm | [md]?bar | hpa | dbm? | mph | knots | lbs? | ft | lux
         | usd | eur | gbp | utc | units? | [ymdhs]{2,4} (?: [-/.:\ T] [ymdhs]{2,4} )+
         | string | float\d* | double | int\d* | integer | long | bool(?:ean)? )""",

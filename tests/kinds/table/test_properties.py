@@ -94,6 +94,16 @@ def test_scalar_and_vectorized_parsing_agree(cells, mark):
     )
 
 
+@pytest.mark.parametrize("unit", ["$", "kg", "%", "°C"])
+@pytest.mark.parametrize("marks", [",.", ".,"])
+def test_formatted_numbers_are_parsed_alike_in_a_column(unit, marks):
+    numbers = [f"{number:,.2f}" for number in np.random.default_rng(0).normal(0, 3e3, 30)]
+    cells = [f"{n} {unit}" for n in numbers] + [f"${n}" for n in numbers] + numbers
+    cells = [cell.translate(str.maketrans(",.", marks)) for cell in [*cells, "1,23,4", "5 g"]]
+    column = NumericColumn("x", 0.01, (unit,))
+    assert_scalar_matches_vector(column, [*cells, None], build_parser(decimal=marks[1]))
+
+
 @given(st.floats(-1e12, 1e12).map(lambda x: round(x, 3)), st.sampled_from([",.", ".,", " ,", "'."]))
 def test_formatted_numbers_round_trip(number, marks):
     text = f"{number:,.3f}".translate(str.maketrans(",.", marks))

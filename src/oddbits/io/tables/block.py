@@ -48,7 +48,7 @@ class Block:
             if (cell_type := max(votes, key=votes.__getitem__)).is_value():
                 column_types[index] = cell_type
         filled_counts = sorted(count_filled(row) for row in sample if len(row) == width)
-        return cls(rows, width, column_types, filled_counts[len(filled_counts) // 2])
+        return cls(rows, width, column_types, filled_counts[3 * len(filled_counts) // 4])
 
     def compare_types(self, row: Row) -> tuple[int, int]:
         """Return how many cells of `row` have their column's type, and how many have another."""

@@ -63,7 +63,7 @@ class Layout:
         match_count, mismatch_count = self.block.compare_types(row)
         width = len(self.names)
         is_short = len(row) <= width / 2 or (len(cells) == 1 and self.block.filled_count > 2)
-        has_words = CellType.WORD in map(classify_cell, cells)
+        has_words = CellType.WORD in map(classify_cell, cells) or cells[0].endswith("s)")
         return width > 1 and has_words and (is_short or mismatch_count >= max(match_count, 1))
 
 
@@ -116,9 +116,12 @@ def _find_header(block: Block, rows: Sequence[Row], is_aligned: bool) -> int | N
     """Return the index of the row nearest to the data that has about the most distinct names."""
     start, body = block.start, rows[block.start :]
     if not block.column_types:
-        is_data = any(map(is_value, body[0])) or block.find_recurrences(start)
+        if len(body) > 2 and count_filled(body[0]) < count_filled(body[1]) == block.width:
+            start += not block.find_recurrences(start + 1) and bool(body[0][0])
+        is_data = any(map(is_value, rows[start])) or block.find_recurrences(start)
         return None if is_data else start
-    scores = {}
+    scores: dict[int, float] = {}
+    is_below_sample = False
     for index, row in enumerate(rows[: start + 1]):
         if len(row) >= block.width - 1 and _is_numbered_header(row, rows[index + 1 :]):
             return index
@@ -127,17 +130,34 @@ def _find_header(block: Block, rows: Sequence[Row], is_aligned: bool) -> int | N
         if is_aligned:
             is_wide = len(names) - (names[-1] == "") == block.filled_count
         is_title = len(names) >= block.width and not block.is_full(names)
-        if index < start and is_wide and not is_title and not _is_sample(block, names, index):
-            distinct = {name for name in names[: block.width] if name and not is_unit(name)}
-            types = Counter(
-                map(classify_cell, distinct)
-            )  # One date is metadata, several are names.
-            name_count = len(distinct) - types[CellType.NUMBER] - (types[CellType.DATE] == 1)
-            scores[index] = name_count / (2 if row[0].startswith("#") else 1)
+        if _is_sample(block, names, index) or index == start:
+            is_below_sample = is_below_sample or block.compare_types(names)[0] > 0
+        elif is_wide and not is_title:
+            if is_below_sample:  # The earlier names were those of the metadata.
+                scores, is_below_sample = {}, False
+            is_terse = _is_terse(names, rows[index - 1]) and index - 1 in scores
+            score = 0 if is_terse else _count_names(names[: block.width])
+            scores[index] = score / (2 if row[0].startswith("#") else 1)
     best = [index for index in scores if scores[index] >= 0.75 * max(scores.values())]
     if len(block.column_types) == 1 and best == [0, 1] and scores[0] >= scores[1]:
         return 0  # One word in the only typed column may be an invalid cell of the first sample.
     return best[-1] if best else None
+
+
+def _count_names(row: Row) -> float:
+    """Count the distinct names. Units count against a row, and so does a lone date."""
+    types = Counter(map(classify_cell, distinct := set(row) - {""}))
+    name_count = len(distinct) - types[CellType.NUMBER] - (types[CellType.DATE] == 1)
+    return max(name_count - 2 * sum(map(is_unit, distinct)), 0.1 * len(distinct))
+
+
+def _is_terse(row: Row, above: Row) -> bool:
+    """Return whether `row` has only distinct symbols, such as `Nm`, below a full row of words."""
+    is_below_words = len(above) == len(row) and all(
+        classify_cell(c) == CellType.WORD for c in above
+    )
+    is_shorter = max(map(len, row)) <= 3 < max(map(len, above))
+    return is_below_words and is_shorter and len(set(row)) > 1
 
 
 def _align_header(row: Row, body: Sequence[Row], is_aligned: bool) -> Row:
@@ -171,7 +191,10 @@ def _skip_annotations(block: Block, rows: Sequence[Row], start: int) -> int:
             break
         stop += 1
     cells = [cell for row in rows[start:stop] for cell in row if not is_missing(cell)]
-    return stop if stop > start + 2 or any(map(is_unit, cells)) else start
+    has_units = stop > start and (
+        any(map(is_unit, cells)) or _is_terse(rows[start], rows[start - 1])
+    )
+    return stop if has_units or stop > start + 2 else start
 
 
 def _has_row_names(header: Row, body: Sequence[Row]) -> bool:
@@ -201,14 +224,18 @@ def _create_headerless_layout(block: Block, rows: Sequence[Row]) -> Layout:
 
 
 def _is_numbered_header(row: Row, body: Sequence[Row]) -> bool:
-    """Return whether the names are consecutive years, or the 0, 1, 2… of an unnamed frame."""
+    """Return whether the names are evenly spaced integers, such as years or wavelengths."""
     values = [cell for cell in row if is_value(cell)]
     if len(values) < 2 or not all(cell.isdecimal() and len(cell) < 6 for cell in values):
         return False
     numbers = list(map(int, values))
-    if {later - earlier for earlier, later in pairwise(numbers)} not in ({1}, {-1}):
+    steps = {later - earlier for earlier, later in pairwise(numbers)}
+    if len(steps) > 1 or 0 in steps:
         return False
     cells = {cell for other in body for cell in other[-2:]}
-    if numbers[0] == 0:
-        return len(numbers) > 5 or any("." in cell for cell in cells)
-    return 1900 <= numbers[0] <= 2100 and not any(re.fullmatch(r"(19|20)\d\d", c) for c in cells)
+    has_fractions = any("." in cell for cell in cells)
+    if numbers[0] == 0 and steps == {1}:
+        return len(numbers) > 5 or has_fractions
+    if not 1900 <= numbers[0] <= 2100 or abs(steps.pop()) > 10:
+        return has_fractions and len(numbers) >= (4 if len(values) < len(row) else 8)
+    return not any(re.fullmatch(r"(19|20)\d\d", c) for c in cells)

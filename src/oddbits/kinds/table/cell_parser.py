@@ -3,6 +3,7 @@
 __lazy_modules__ = ["polars"]
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -137,11 +138,11 @@ class CellParser:
     is_spreadsheet: bool = False
     scales: dict[tuple[str, str], float] = field(default_factory=dict)
     """The unit conversions that numeric columns chose for this table, by column and unit."""
-    parsed_texts: dict[str, dict[str | None, float]] = field(default_factory=dict)
-    """For each column, the values of the texts that Python has parsed, for the next chunks."""
+    parsed_texts: dict[object, dict[str | None, float]] = field(default_factory=dict)
+    """For each column object, the values of the texts that earlier chunks parsed in Python."""
 
     def fill_unparsed(
-        self, values: Array, cells: pl.Series, column: str, parse: Callable[[Any], float]
+        self, values: Array, cells: pl.Series, column: object, parse: Callable[[Any], float]
     ) -> Array:
         """Return `values`, with `parse` applied where it is NaN although the text is not null."""
         is_unparsed = np.isnan(values)
@@ -183,16 +184,32 @@ class CellParser:
             raise self._build_ambiguity_error(text, parsed, column)
         return parsed.values[mark], parsed.unit
 
-    def parse_plain_numbers(self, cells: pl.Series, column: str) -> pl.Series:
-        """Return `parse_number` of the cells that Polars can parse, else null."""
+    def parse_plain_numbers(self, cells: pl.Series, column: str, unit: str = "") -> pl.Series:
+        """Return `parse_number` of the cells that Polars can parse, else null.
+
+        The cells may have thousands separators, and the `unit` of the column.
+        """
         mark = self.get_decimal(column)
-        if mark == "," or (mark is None and self._may_use_decimal_commas):
-            cells = cells.str.replace(".", "?", literal=True)
-            cells = cells.str.replace(",", ".", literal=True)
-        numbers = cells.cast(pl.Float64, strict=False)
-        if numbers.null_count() > cells.null_count():
-            return cells.str.strip_chars().cast(pl.Float64, strict=False)
-        return numbers
+        has_commas = mark == "," or (mark is None and self._may_use_decimal_commas)
+
+        def cast_texts(texts: pl.Series) -> pl.Series:
+            if has_commas:
+                texts = texts.str.replace_many([".", ","], ["?", "."])
+            return texts.cast(pl.Float64, strict=False)
+
+        if (numbers := cast_texts(cells)).null_count() <= cells.null_count() + len(cells) // 20:
+            return numbers
+        texts = cells.str.strip_chars()
+        if (unit or mark) and not self.is_spreadsheet:
+            point, group = (",", r"\.") if has_commas else (r"\.", ",")
+            grouped = rf"|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+" * bool(mark)
+            number, symbol = rf"-?(?:[0-9]{{1,18}}{grouped})(?:{point}[0-9]+)?", re.escape(unit)
+            prefixed = f"|{symbol}{number}" * (unit in tuple("$€£¥₹"))
+            is_formatted = texts.str.contains(rf"^(?:{number}(?: ?{symbol})?{prefixed})$")
+            bare = texts.str.strip_prefix(unit).str.strip_suffix(unit).str.strip_chars_end()
+            bare = bare.str.replace_all(group[-1], "", literal=True)
+            texts = bare.zip_with(is_formatted.fill_null(False), texts)
+        return cast_texts(texts)
 
     def validate_points(self, cells: pl.Series, column: str) -> None:
         """Raise `OddbitsError` if the points in a column of text may separate thousands.
@@ -251,13 +268,3 @@ def map_distinct(cells: pl.Series, parse: Callable[[Any], float]) -> Array:
     distinct = cells.unique()
     values = pl.Series([parse(cell) for cell in distinct], dtype=pl.Float64)
     return cells.replace_strict(distinct, values).to_numpy() if len(cells) else np.zeros(0)
-
-
-def fill_unparsed(values: Array, cells: pl.Series, parse: Callable[[Any], float]) -> Array:
-    """Return `values`, with `parse` applied where it is NaN although the cell is not null."""
-    is_unparsed = np.isnan(values)
-    if np.count_nonzero(is_unparsed) == cells.null_count():
-        return values
-    values = values.copy()
-    values[is_unparsed] = map_distinct(cells.filter(is_unparsed), parse)
-    return values

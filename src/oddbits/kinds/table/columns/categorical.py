@@ -14,7 +14,7 @@ import polars as pl
 from oddbits.core.space import Array
 from oddbits.io.tables.names import truncate_text
 from oddbits.io.tables.parsing import format_cell, is_missing, normalize_text
-from oddbits.kinds.table.cell_parser import CellParser, fill_unparsed, map_distinct
+from oddbits.kinds.table.cell_parser import CellParser, map_distinct
 from oddbits.kinds.table.columns.base import Column, decode_codes
 from oddbits.kinds.table.columns.forms import CategoryForms
 from oddbits.kinds.table.columns.hashing import (
@@ -104,7 +104,7 @@ class CategoricalColumn(Column, tag="column.category"):
         if cells.dtype != pl.String:
             return map_distinct(cells, parse)
         indices = cells.cast(self._enum, strict=False).to_physical().cast(pl.Float64)
-        codes = fill_unparsed(indices.to_numpy(), cells, parse)
+        codes = parser.fill_unparsed(indices.to_numpy(), cells, self, parse)
         return np.where(np.isnan(codes), parse(None), codes) if cells.null_count() else codes
 
     def compute_features(self, values: Array) -> list[Array]:

@@ -19,7 +19,7 @@ from oddbits.core.space import Array
 from oddbits.io.tables.names import truncate_text
 from oddbits.io.tables.parsing import format_cell, is_missing, parse_duration, parse_number
 from oddbits.io.units import get_conversion_factor
-from oddbits.kinds.table.cell_parser import CellParser, fill_unparsed, map_distinct
+from oddbits.kinds.table.cell_parser import CellParser, map_distinct
 from oddbits.kinds.table.columns.scalar import ScalarColumn, find_sentinels
 
 DURATION = "h:mm:ss"
@@ -99,13 +99,13 @@ class NumericColumn(ScalarColumn, tag="column.number"):
         if cells.dtype != pl.String:
             return map_distinct(cells, parse)
         if self.unit == DURATION:
-            return fill_unparsed(_parse_plain_durations(cells), cells, parse)
+            return parser.fill_unparsed(_parse_plain_durations(cells), cells, self, parse)
         if self.resolution >= 1:
             if (integers := cells.cast(pl.Int64, strict=False)).null_count() == cells.null_count():
                 return self._scale(integers.cast(pl.Float64), "", parser)
             parser.validate_points(cells, self.name)
-        numbers = parser.parse_plain_numbers(cells, self.name)
-        return fill_unparsed(self._scale(numbers, "", parser), cells, parse)
+        numbers = parser.parse_plain_numbers(cells, self.name, self.unit)
+        return parser.fill_unparsed(self._scale(numbers, "", parser), cells, self, parse)
 
     def _scale(self, numbers: pl.Series, unit: str, parser: CellParser) -> Array:
         scale = self._get_scale(unit, parser)
