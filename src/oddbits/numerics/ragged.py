@@ -80,6 +80,8 @@ def find_distinct(batch: Batch) -> tuple[Batch, Array]:
     >>> find_distinct(to_object_array([b"b", b"a", b"b"]))
     (array([b'b', b'a'], dtype=object), array([0, 1, 0]))
     """
+    if len(batch) == 1:
+        return batch, np.zeros(1, np.int64)
     first_indices = find_first_indices(batch.tolist())
     is_first = first_indices == np.arange(len(batch))
     return batch[is_first], (is_first.cumsum() - 1)[first_indices]

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -127,8 +128,8 @@ def extract_columns(
 ) -> dict[str, Sequence[str]] | None:
     """Flatten records with equal keys like `flatten_fields`. Return None for irregular values."""
     columns: dict[str, Sequence[str]] = {}
-    values = zip(*map(dict.values, records), strict=True)
-    for key, column in sorted(zip(records[0], values, strict=True)):
+    for key in sorted(records[0]):
+        column = list(map(itemgetter(key), records))
         types = set(map(type, column))
         if types <= {str, int} or types == {bool}:
             texts = column if types == {str} else list(map(str, column))

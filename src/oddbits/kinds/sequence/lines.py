@@ -116,6 +116,8 @@ def is_normalized(lines: Sequence[str]) -> bool:
     """Return whether all `lines` are printable ASCII with single spaces, as most are."""
     if not (content := "|".join(lines)).isascii():
         return False
+    if len(content) < 1_000:  # NumPy is faster only on longer text.
+        return content.isprintable() and "  " not in content
     symbols = np.frombuffer(content.encode(), np.uint8)
     is_space = symbols == ord(" ")
     return not ((symbols - ord(" ") > 94).any() or (is_space[1:] & is_space[:-1]).any())

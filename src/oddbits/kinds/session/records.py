@@ -101,7 +101,9 @@ class SessionReader(Stored, tag="session-reader"):
         id_counts = get_lengths(ids)
         for row in np.flatnonzero(id_counts > 1).tolist():
             ids[row] = list(dict.fromkeys(ids[row]))
-        lines = [text.partition("\n")[0] for text in compress(chunk.texts, ids)]
+        lines = list(compress(chunk.texts, ids))
+        if "\n" in "".join(lines):
+            lines = [text.partition("\n")[0] for text in lines]
         if pattern:
             lines = list(map(pattern.sub, repeat(MASK), lines))
         seconds = chunk.seconds[id_counts > 0]

@@ -92,9 +92,12 @@ class Context(Model, tag="model.context"):
         if set(names) - set(statistics):
             kernel = partial(compute_totals, self._table, self.unigram_log_probs, terms=NO_OUTPUT)
             totals = map_packed(kernel, batch)
-            (log_prob, unigram_log_prob, min_term), lengths = totals.T, get_lengths(batch).clip(1)
+            (log_prob, unigram_log_prob, min_term), lengths = (
+                totals.T,
+                np.maximum(get_lengths(batch), 1),
+            )
             unexplained = (unigram_log_prob - log_prob) / lengths
-            summary = np.stack([log_prob / lengths, unexplained, min_term], 1)
+            summary = np.array([log_prob / lengths, unexplained, min_term]).T
             statistics |= {"log_prob": log_prob, "unexplained": unexplained, "summary": summary}
         return statistics
 

@@ -139,8 +139,8 @@ def compute_summary(
     unigram_log_probs, maxima, log_joints = _compute_log_joints(mixture, table, words, word_offsets)
     # NumPy's exponential uses SIMD, and Numba's does not.
     log_ratios = maxima + np.log(np.exp(log_joints, out=log_joints).sum(1), dtype=float)
-    totals = np.column_stack([unigram_log_probs + log_ratios, log_ratios])
-    return -totals / np.maximum(np.diff(word_offsets), 1)[:, None]
+    totals = np.array([unigram_log_probs + log_ratios, log_ratios])
+    return (-totals / np.maximum(word_offsets[1:] - word_offsets[:-1], 1)).T
 
 
 @compiled
