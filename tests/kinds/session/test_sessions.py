@@ -305,3 +305,10 @@ def test_the_model_holds_no_rare_word_but_recognizes_it(tmp_path):
     assert b"canary" not in (tmp_path / "model").read_bytes()
     result = load(tmp_path / "model").assess([*lines[:901], rare_line, *lines[901:]], alpha=0.1)
     assert 'extra event "INFO 0 password canary rejected": rare in training' in result.reason
+
+
+def test_a_log_that_starts_with_its_newest_record_is_reordered():
+    lines = simulate_log(100, 2, {40: "swapped"})
+    expected = get_detector().assess(lines).to_pandas()
+    assert expected.flagged.sum() == 1
+    assert get_detector().assess(lines[::-1]).to_pandas().equals(expected)

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from oddbits.kinds.log.levels import LEVEL_CODES, RANKS
+from oddbits.kinds.log.levels import LEVEL_CODES, LEVEL_PATTERN, RANKS
 
 type Fields = dict[str, Any]
 
 TIME_NAMES = """timestamp time ts t datetime asctime date timeunixnano timemillis instant
     realtimetimestamp eventtime timelocal timeiso8601 starttime""".split()  # noqa: SIM905
 LEVEL_NAMES = """levelname severitytext level severity loglevel lvl l errorseverity priority
-    severitynumber s""".split()  # noqa: SIM905
+    s""".split()  # noqa: SIM905
 LOGGER_NAMES = """logger loggername loglogger component module caller target syslogidentifier
     sourcecontext""".split()  # noqa: SIM905
 MESSAGE_NAMES = "message msg renderedmessage m mt shortmessage log textpayload raw".split()  # noqa: SIM905
@@ -33,12 +33,12 @@ AFFIX_PATTERN = re.compile(
 )
 """The container of a program's own fields, or the member that holds a typed value."""
 METADATA_PATTERN = re.compile(
-    r"""(?i: v | @?version | @i | pid | host(?:name)? | stream | tag | source_?type | logtag
+    r"""(?i: v | @?version | @i | pid | host(?:name)? | stream | tag | source_?type | logtag | _p
         | (?:process|thread|container|log_?stream|log_?group) (?:_?(?:id|name|priority))?
         | (?:insert|event)Id | logName | (?:receive|observed|ingestion)_?Time\w* | pathname
-        | level_?(?:value|no) | severity_?Number | lineno | funcName | endOfBatch | loggerFqcn
-        | (?: kubernetes | docker | container | labels | resource\.labels | agent | ecs | host | log
-            | process | thread | sourceLocation | level | time | instant ) \. .*
+        | level_?(?:value|no) | lineno | funcName | endOfBatch | loggerFqcn
+        | (?: kubernetes | docker | attrs | labels | resource\.labels | agent | ecs | host | log
+            | container | process | thread | sourceLocation | level | time | instant ) \. .*
         | (?:resource|input) \.type | source \. (?:function|file|line) )
       | _+ [A-Z_]+ | (?:SYSLOG|CODE|CONTAINER)_\w+
       | record \. (?: elapsed | file | function | line | module | name ) \b .*""",
@@ -168,6 +168,8 @@ def find_layout(
             MESSAGE_NAMES + GENERIC_MESSAGE_NAMES,
         )
     ]
+    if level is not None:  # OpenTelemetry repeats the level as a number.
+        roles.append(by_name.get("severitynumber"))
     others = sorted((name, index) for index, name in names.items() if index not in roles)
     if message is None:
         return Layout(time, level, logger, message, session, others, False, False)
@@ -211,7 +213,8 @@ def _is_log_record(fields: dict[str, str]) -> bool:
     if layout.time is None:
         return level in RANKS and name not in ("content", "body", "text", "line")
     if name in GENERIC_MESSAGE_NAMES:
-        return level in RANKS
+        has_header = LEVEL_PATTERN.match(values[layout.message]) is not None
+        return level in RANKS or has_header or "UnixNano" in keys[layout.time]
     has_log_keys = layout.logger is not None or layout.has_metadata or "@" in keys[layout.time]
     has_level = level in RANKS or level in LEVEL_CODES
     return name != "message" or has_level or has_log_keys or not layout.others

@@ -24,7 +24,7 @@ from oddbits.kinds.log.fields import (
     parse_all_fields,
     split_batch,
 )
-from oddbits.kinds.log.levels import LEVEL_CODES, LEVEL_REGEX
+from oddbits.kinds.log.levels import LEVEL_CODES, LEVEL_PATTERN, LEVEL_REGEX
 from oddbits.numerics.ragged import to_object_array
 
 MAX_WRAPPER_COUNT = 4
@@ -51,7 +51,6 @@ PREFIX_PATTERN = re.compile(
 """The start of a plain line. Only the first two digits of a line may affect its match."""
 MAX_PREFIX_LENGTH = 64
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-LEVEL_PATTERN = re.compile(rf".{{0,40}}?\b{LEVEL_REGEX}\b")
 HEADER_PATTERN = re.compile(
     rf"""(?![\ \t] | Caused\ by: | [a-zA-Z][\w$.]*? (?:Exception|Error):) (?:
           \{{" | \d{{6}}\ \d{{6}} | \W{{0,2}} 1\d{{9}} | \[\ *\d+\.\d+\] | .{{0,80}}? \d:\d\d:\d\d

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, compress, islice, repeat
+from itertools import batched, chain, compress, islice, repeat
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +16,8 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
 from oddbits.core.space import Array
 from oddbits.core.stored import Stored
-from oddbits.io.sequences.sources import is_table
+from oddbits.io.files import is_pipe
+from oddbits.io.sequences.sources import CHUNK_SIZE, is_table
 from oddbits.kinds.log.masking import MASK, MaskRules
 from oddbits.kinds.log.parser import LineParser
 from oddbits.kinds.log.records import Continuation, RecordChunk, RecordReader
@@ -25,6 +26,8 @@ from oddbits.numerics.ragged import find_indices, get_lengths
 
 MAX_ID_LENGTH = 200
 HEAD_CHUNK_COUNT = 2
+MIN_STEP_COUNT = 10
+MAX_REVERSED_RECORD_COUNT = 5_000_000
 
 
 class SessionRecords(NamedTuple):
@@ -42,6 +45,7 @@ class SessionReader(Stored, tag="session-reader"):
     """Finds the sessions that each record of a log belongs to."""
 
     parser_type: ClassVar[type[LineParser]] = LineParser
+    orders_by_time: ClassVar[bool] = True
 
     session: str
     """A regular expression, or a field name if `is_field`."""
@@ -65,7 +69,7 @@ class SessionReader(Stored, tag="session-reader"):
         chunks = reader._read_chunks(data, options, math.nan)
         head = list(islice(chunks, HEAD_CHUNK_COUNT))
         reader = replace(reader, is_field=any(any(chunk.session_ids) for chunk in head))
-        return reader, map(reader._select_records, chain(head, chunks))
+        return reader, _order_by_time(map(reader._select_records, chain(head, chunks)))
 
     @property
     def mask_rules(self) -> MaskRules:
@@ -78,7 +82,9 @@ class SessionReader(Stored, tag="session-reader"):
         """Yield the records that have a session id. The log continues from `previous_time`."""
         if self.column and not options.column and is_table(data):
             options = replace(options, column=self.column)
-        return map(self._select_records, self._read_chunks(data, options, previous_time))
+        chunks = map(self._select_records, self._read_chunks(data, options, previous_time))
+        is_live = is_pipe(data) or options.stream_state is not None
+        return _order_by_time(chunks) if self.orders_by_time and not is_live else chunks
 
     def describe(self) -> str:
         return f"the {'field' if self.is_field else 'pattern'} {self.session}"
@@ -116,6 +122,31 @@ class SessionReader(Stored, tag="session-reader"):
             raise OddbitsError(
                 f"session={self.session!r} is neither a field nor a regular expression: {error}"
             ) from None
+
+
+def _order_by_time(chunks: Iterator[SessionRecords]) -> Iterator[SessionRecords]:
+    """Yield the chunks, or else all records oldest first if the log starts with the newest."""
+    head = list(islice(chunks, 1))
+    steps = np.diff(head[0].seconds[~np.isnan(head[0].seconds)]) if head else np.zeros(0)
+    if (steps < 0).sum() < max(MIN_STEP_COUNT, 10 * (steps > 0).sum()):
+        yield from chain(head, chunks)
+        return
+    ids, lines, times = [], [], []
+    for chunk in chain(head, chunks):
+        ids += chunk.ids
+        lines += chunk.lines
+        times.append(chunk.seconds)
+        if len(ids) > MAX_REVERSED_RECORD_COUNT:
+            raise OddbitsError(
+                f"the log starts with its newest record, and at most {MAX_REVERSED_RECORD_COUNT:,} "
+                "records can be reordered; write it oldest first"
+            )
+    seconds = np.concatenate(times)
+    # A record without a time stays beside the previous one, and equal times are reversed too.
+    timed_rows = np.maximum.accumulate(np.where(np.isnan(seconds), 0, np.arange(len(seconds))))
+    order = np.argsort(-seconds[timed_rows], kind="stable")[::-1]
+    for rows in batched(order.tolist(), CHUNK_SIZE, strict=False):
+        yield SessionRecords([ids[i] for i in rows], [lines[i] for i in rows], seconds[list(rows)])
 
 
 def _find_ids(pattern: re.Pattern[str], chunk: RecordChunk) -> list[Any]:

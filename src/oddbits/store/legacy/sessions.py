@@ -10,4 +10,5 @@ from oddbits.store.legacy.logs import ReleasedParser
 @dataclass(eq=False)
 class ReleasedSessionReader(SessionReader, tag="legacy.sessions.reader"):
     parser_type = ReleasedParser
+    orders_by_time = False
     mask_rules = MaskRules(masks_hosts=True, masks_statuses=False)
