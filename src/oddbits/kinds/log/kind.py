@@ -182,11 +182,12 @@ class Log(LineKind, tag="kind.log"):
         self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence
     ) -> list[Any]:
         findings = super().explain(chunk, rows, evidence, baseline)
+        known_key = "templates.known" if "templates.known" in evidence else "context.routine"
         if "numbers.outlier" in evidence:
             for index in np.flatnonzero(evidence["numbers.surprisal"]):
                 line = chunk.raw_values[rows[index]]
                 finding = self._describe_number(line, *evidence["numbers.outlier"][index].tolist())
-                is_known = evidence.get("templates.known", evidence.get("context.routine"))[index]
+                is_known = evidence[known_key][index]
                 findings[index] = finding if is_known else [finding, findings[index]]
         return findings
 

@@ -201,9 +201,9 @@ class LineParser:
         if layout.level is not None:
             has_level = np.fromiter(map(LEVEL_PATTERN.match, inner.texts), bool)
             own_columns[layout.level][has_level] = ""
-        texts = to_object_array(map(str.lstrip, _join_fields(layout, own_columns)))
+        joined = to_object_array(map(str.lstrip, _join_fields(layout, own_columns)))
         return inner._replace(
-            texts=np.where(is_header, texts, inner.texts),
+            texts=np.where(is_header, joined, inner.texts),
             originals=originals[inner.rows],
             is_header=is_header,
         )

@@ -128,7 +128,7 @@ def _order_by_time(chunks: Iterator[SessionRecords]) -> Iterator[SessionRecords]
     """Yield the chunks, or else all records oldest first if the log starts with the newest."""
     head = list(islice(chunks, 1))
     steps = np.diff(head[0].seconds[~np.isnan(head[0].seconds)]) if head else np.zeros(0)
-    if (steps < 0).sum() < max(MIN_STEP_COUNT, 10 * (steps > 0).sum()):
+    if int((steps < 0).sum()) < max(MIN_STEP_COUNT, 10 * int((steps > 0).sum())):
         yield from chain(head, chunks)
         return
     ids, lines, times = [], [], []
