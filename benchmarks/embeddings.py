@@ -36,7 +36,7 @@ def load_embeddings(data_directory: Path, cache_directory: Path, name: str) -> A
     return np.load(path)
 
 
-def compute_neighbour_scores(training: Array, vectors: Array) -> Array:
+def compute_neighbor_scores(training: Array, vectors: Array) -> Array:
     """The baseline: the cosine distance to the nearest training vector."""
     training, blocks = normalize_rows(training), np.array_split(normalize_rows(vectors), 10)
     return np.concatenate([1 - (block @ training.T).max(1) for block in blocks])
@@ -52,12 +52,12 @@ def evaluate_task(
         metrics["fit, CPU seconds"].append(time.process_time() - start_time)
         inlier_result, outlier_result = detector.assess(inliers), detector.assess(outliers)
         metrics["AUROC"].append(auroc(inlier_result.score, outlier_result.score))
-        metrics["outliers flagged"].append(outlier_result.flagged.mean())
+        metrics["recall"].append(outlier_result.flagged.mean())
         metrics["test inliers flagged"].append(inlier_result.flagged.mean())
         shuffled, count = np.random.default_rng(seed).permutation(training), len(training) // 4
         held_out = detector.fit(shuffled[count:]).assess(shuffled[:count])
         metrics["random quarter flagged"].append(held_out.flagged.mean())
-    scores = (compute_neighbour_scores(training, vectors) for vectors in (inliers, outliers))
+    scores = (compute_neighbor_scores(training, vectors) for vectors in (inliers, outliers))
     metrics["cosine 1-NN AUROC"].append(auroc(*scores))
     for metric, values in metrics.items():
         print(f"{name}: {metric:24} {format_range(values)}", flush=True)

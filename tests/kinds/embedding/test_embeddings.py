@@ -204,6 +204,12 @@ def test_duplicates_do_not_raise_the_false_alarm_rate(noise):
     assert detector.assess(generate_vectors(1_000, seed=1)).flagged.mean() < 0.1
 
 
+def test_a_few_recurring_vectors_pass_and_others_are_flagged():
+    vectors = generate_vectors(4, width=100)
+    detector = Detector("embedding").fit(np.tile(vectors, (100, 1)))
+    assert detector.assess(np.r_[vectors, -vectors]).flagged.tolist() == [False] * 4 + [True] * 4
+
+
 def test_group_column_merges_groups():
     _, training_set = fit_kind(create_frame(TRAINING, user=np.arange(300) // 10), group="user")
     assert len(set(training_set.groups)) == 30

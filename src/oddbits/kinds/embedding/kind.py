@@ -31,6 +31,7 @@ MAX_TRAINING_COUNT = 20_000
 MAX_TRAINING_VALUE_COUNT = 1 << 24
 HEAD_ROW_COUNT = 1_000
 """The dimension count is the most common vector length among this many rows."""
+MAX_DUPLICATE_COUNT = 10
 MAX_DRIFT_FEATURE_COUNT = 128
 PREVIEW_VALUE_COUNT = 6
 
@@ -86,6 +87,9 @@ class Embeddings(Kind, tag="kind.embedding"):
         )
         batch = np.ascontiguousarray(samples["vector"])
         groups = find_first_indices(compute_content_keys(batch))
+        # A very frequent vector recurs in new data too, so its copies are independent samples.
+        is_frequent = np.bincount(groups)[groups] > max(MAX_DUPLICATE_COUNT, len(batch) / 20)
+        groups = np.where(is_frequent, np.arange(len(batch)), groups)
         if options.group:
             pairs = np.column_stack([find_first_indices(samples["group"]), np.arange(len(batch))])
             groups = merge_groups(groups, pairs)
