@@ -160,7 +160,9 @@ class Detector(OutlierMixin, BaseEstimator):
         self.seconds = seconds
         self.checkpoints = checkpoints
         self.device = device
-        vars(self).update({name: value for name, value in locals().items() if name in OPTION_NAMES})
+        self.__dict__.update(
+            {name: value for name, value in locals().items() if name in OPTION_NAMES}
+        )
 
     @retry_after_fork
     @_use_own_device

@@ -112,3 +112,15 @@ def test_invalid_usage_writes_nothing(run_filter, tmp_path, capsys, line, messag
     assert run_filter("dna", line) == 2
     assert message in capsys.readouterr().err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["1.fq", "2.fq"]
+
+
+def test_reasons_align_with_the_flagged_records(run_filter, tmp_path):
+    rows = samples.generate_table(6, seed=1)
+    rows.loc[[1, 4], "visits"] = 500
+    rows.to_csv("rows.csv", index=False)
+    assert run_filter("table", "rows.csv --flagged flagged.csv --reasons reasons.jsonl") == 0
+    results = list(map(json.loads, (tmp_path / "reasons.jsonl").read_text().splitlines()))
+    assert [row["id"] for row in results] == [1, 4]
+    assert len((tmp_path / "flagged.csv").read_text().splitlines()) == 3
+    finding = results[0]["findings"][0]
+    assert (finding["change"], finding["column"], finding["value"]) == ("high", "visits", 500)

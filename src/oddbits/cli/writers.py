@@ -109,7 +109,9 @@ def _encode_json_lines(frame: pl.DataFrame, findings: Array) -> bytes:
     rows = np.flatnonzero(findings.astype(bool))
     encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
     encoded = [encode([finding.to_dict() for finding in row]) for row in findings[rows]]
-    column = pl.repeat("[]", len(frame), eager=True).scatter(rows, pl.Series(encoded, dtype=str))
+    column = pl.repeat("[]", len(frame), eager=True).scatter(
+        rows, pl.Series(encoded, dtype=pl.String)
+    )
     members = pl.struct(pl.all()).struct.json_encode().str.strip_suffix("}")
     lines = frame.select(pl.concat_str(members, pl.lit(',"findings":'), column, pl.lit("}")))
     lines.write_csv(buffer := io.BytesIO(), include_header=False, quote_style="never")
