@@ -84,6 +84,8 @@ def test_restored_monitor_continues_identically(detector, stream, tmp_path, adap
         (a.index, a.start, a.reason) for a in expected
     ]
     assert len(alarms) >= 2
+    assert [alarm.id for alarm in alarms] == [alarm.id for alarm in expected]
+    assert monitor.events() == uninterrupted.events()
     assert monitor.statistic == uninterrupted.statistic
 
 

@@ -25,6 +25,12 @@ from typing import NamedTuple
 import numpy as np
 
 from oddbits.calibration.conformal import Calibration, compute_tie_tolerance
+from oddbits.calibration.limits import (
+    compute_extreme_count,
+    compute_extreme_limit,
+    count_runs,
+    find_low_limit,
+)
 from oddbits.core.space import Array
 from oddbits.numerics.compiled import compiled
 
@@ -44,10 +50,6 @@ BLOCK_LENGTH_MARGIN = 1.5
 """The factor on the estimated dependence, since estimates from short series are too low."""
 MAX_LAG_ONE_BLOCK_LENGTH = 60.0
 SATURATED_NORMAL_SCORE = 2.0
-MIN_EXTREME_COUNT = 3
-MAX_EXTREME_RARITY = 10_000
-EXTREME_RUN_LENGTH_FACTOR = 100
-"""Extreme scores of independent inliers alarm at most once in this many run lengths."""
 
 
 class Detection(NamedTuple):
@@ -124,17 +126,10 @@ class SequentialTest:
         bets = (_build_bets(edges, tolerated_shift) for edges in self._edges / rank_counts)
         weights, normal_scores = zip(*bets, strict=True)
         self._weights, self._normal_scores = np.array(weights), np.ravel(normal_scores)
-        self._low_limits = np.array(list(map(_find_low_limit, calibration.strata)))
-        limits = [_compute_extreme_limit(stratum, run_length) for stratum in calibration.strata]
-        self._extreme_limits, self._min_extreme_count = np.array(limits), MIN_EXTREME_COUNT
-        # k exchangeable scores all exceed n others with probability 1 / C(n + k, k).
-        while (
-            math.comb(
-                calibration.min_stratum_size + self._min_extreme_count, self._min_extreme_count
-            )
-            < EXTREME_RUN_LENGTH_FACTOR * run_length
-        ):
-            self._min_extreme_count += 1
+        self._low_limits = np.array(list(map(find_low_limit, calibration.strata)))
+        limits = [compute_extreme_limit(stratum, run_length) for stratum in calibration.strata]
+        self._extreme_limits = np.array(limits)
+        self._min_extreme_count = compute_extreme_count(calibration.min_stratum_size, run_length)
 
     def create_state(self) -> SequentialState:
         """Return the state before the first sample."""
@@ -251,33 +246,6 @@ def estimate_block_length(values: Array) -> float:
     correlations = covariances[1 : count // 4] / max(covariances[0], 1e-300)
     is_significant = np.logical_and.accumulate(correlations > 2 / math.sqrt(count))
     return 1 + BLOCK_LENGTH_MARGIN * 2 * float(correlations[is_significant].sum())
-
-
-def count_runs(mask: Array, initial_count: int) -> Array:
-    """Return the number of consecutive true values that end at each index of `mask`.
-
-    >>> count_runs(np.array([True, False, True, True]), initial_count=4)
-    array([5, 0, 1, 2])
-    """
-    indices = np.arange(len(mask))
-    return indices - np.maximum.accumulate(np.where(mask, -1 - initial_count, indices))
-
-
-def _find_low_limit(stratum: Array) -> float:
-    """Return the largest score whose mid-rank is not above the middle. It raises no alarm."""
-    tolerance = 2 * compute_tie_tolerance(stratum)
-    rank_sums = stratum.searchsorted([stratum - tolerance, stratum + tolerance]).sum(axis=0)
-    return float(stratum[rank_sums <= len(stratum)].max(initial=stratum[0]))
-
-
-def _compute_extreme_limit(stratum: Array, run_length: int) -> float:
-    """Extrapolate an exponential tail to a score that is `run_length` times as rare as the maximum.
-
-    Such a tail rises by its scale times ln(n / 2) from the median to the maximum of n scores. The
-    factor is limited, so that an outage is extreme at any run length.
-    """
-    scale = (stratum[-1] - stratum[len(stratum) // 2]) / math.log(max(len(stratum) / 2, math.e))
-    return float(stratum[-1] + scale * math.log(min(run_length, MAX_EXTREME_RARITY)))
 
 
 def _build_bets(edges: Array, tolerated_shift: float) -> tuple[Array, Array]:

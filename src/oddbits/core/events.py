@@ -187,11 +187,10 @@ class EventMerger:
             return
         self.policy = result.event_policy
         positions, seconds = self._compute_positions(result), self._compute_seconds(result)
-        is_selected = result.flagged | mask
-        is_baseline = np.zeros(len(result), bool)
-        if result.is_baseline is not None:
-            is_baseline = result.is_baseline
-        rows = np.flatnonzero(is_selected | is_baseline)
+        is_selected, is_baseline = result.flagged | mask, result.is_baseline
+        if is_baseline is None:
+            is_baseline = np.zeros(len(result), bool)
+        rows = (is_selected | is_baseline).nonzero()[0]
         for flag, self.seconds, is_yielded, is_adopted in zip(
             create_flags(result, rows, positions[rows]),
             *(column[rows].tolist() for column in (seconds, is_selected, is_baseline)),
@@ -285,7 +284,7 @@ class EventMerger:
         if result.id.dtype == object:
             self.last_id += len(result)
             return self.position + 1 + np.arange(len(result))
-        steps = np.diff(result.id.astype(np.int64), prepend=self.last_id).clip(min=1)
+        steps = np.maximum(result.id - np.concatenate([[self.last_id], result.id[:-1]]), 1)
         self.last_id = int(result.id[-1])
         return self.position + steps.cumsum()
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from oddbits.analysis.alarm import count_missing_values
 from oddbits.analysis.monitor.incidents import Trigger
-from oddbits.calibration.sequential import count_runs
+from oddbits.calibration.limits import count_runs
 from oddbits.core.space import Array
 from oddbits.pipeline import FittedDetector
 
@@ -30,9 +30,9 @@ class MissingValueTest:
         """Return each trigger with its index, and update `run_lengths`, which is by feature."""
         triggers, previous_lengths = [], run_lengths.copy()
         run_lengths.clear()
-        if not is_readable.any():
+        if not (is_missing := np.isnan(features)).any():
             return []
-        is_missing = np.isnan(features) & is_readable[:, None] & self._is_required
+        is_missing &= is_readable[:, None] & self._is_required
         for feature in np.flatnonzero(is_missing.any(axis=0)).tolist():
             lengths = count_runs(is_missing[:, feature], previous_lengths.get(feature, 0))
             run_lengths[feature], name = int(lengths[-1]), self._names[feature]

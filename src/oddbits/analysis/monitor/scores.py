@@ -68,6 +68,8 @@ class ScoreTest:
 
     def _compute_tested_scores(self, result: Result) -> Array:
         """Lower each score whose p-value the kind has raised, as after a new baseline."""
+        if not self._fitted.kind.is_stateful:
+            return result.score
         calibration, scores = self._fitted.calibration, result.score.copy()
         is_raised = result.p_value > calibration.compute_p_values(scores, result.size)
         strata = np.where(is_raised & ~result.flagged, calibration.find_strata(result.size), -1)
