@@ -134,3 +134,14 @@ def test_an_unusual_number_is_scored_by_a_detector_that_excludes_its_line(seed):
     lines[7] = "INFO worker 7 finished with exit code 137"
     ranking = Detector("log", random_state=seed).audit(lines).ranking
     assert ranking.id[0] == 7 and ranking.score[0] > ranking.score[1]
+
+
+def test_a_repeated_default_value_outranks_a_heavy_tail():
+    rng = np.random.default_rng(0)
+    weights = rng.lognormal(5, 0.5, 1500).clip(50).round()
+    rows = np.column_stack(
+        [weights, weights / 4 + rng.normal(20, 2, 1500), rng.lognormal(size=1500)]
+    )
+    rows[:10, 0] = 0
+    ranking = Detector().audit(rows.round(1)).ranking
+    assert np.sum(ranking.id[ranking.flagged] < 10) >= 9

@@ -222,3 +222,12 @@ def test_saving_raises_and_writes_no_file(tmp_path):
     with pytest.raises(OddbitsError, match="holds no code"):
         fit_detector(compute_log_prob).save(tmp_path / "own.oddbits")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_receives_placeholders_unchanged():
+    rows = np.random.default_rng(0).integers(9000, size=(200, 2)).astype(float)
+    rows[::20, 1] = 99999
+    detector = Detector(model=lambda cells: -cells[:, 1], method="likelihood").fit(rows)
+    result = detector.assess([[5, 99999], [5, 10], [5, np.nan]])
+    assert result.score[0] > 100 * result.score[1]
+    assert result.score[2] > 100 * result.score[0]

@@ -1,7 +1,7 @@
 """Ranking of an uncleaned dataset by 2-fold cross-fitting.
 
 Outliers in a training fold lower the scores of similar outliers, so there are two passes. The
-second refits both detectors without the samples that scored highest in the first.
+second refits both detectors without most of the samples that scored highest in the first.
 """
 
 import math
@@ -35,6 +35,7 @@ from oddbits.pipeline.samples import score_batch
 FOLD_COUNT = 2
 MIN_FOLD_SIZE = 2 * MIN_SAMPLE_COUNT
 TRIMMED_FRACTION = 0.25
+MAX_SHARED_RANK = 0.05
 DEFAULT_TOP_FRACTION = 0.01
 
 
@@ -123,7 +124,7 @@ def audit_dataset(
             f"audit needs at least {FOLD_COUNT * MIN_FOLD_SIZE} readable samples that can be split "
             f"into {FOLD_COUNT} folds, with each record, group and set of duplicates in one fold"
         )
-    detectors = _fit_trimmed_detectors(training_set.batch, folds, fit_rows)
+    detectors = _fit_trimmed_detectors(training_set.batch, folds, fit_rows, rng)
     top = top or max(
         math.ceil(DEFAULT_TOP_FRACTION * training_set.total_count), LISTED_SAMPLE_COUNT
     )
@@ -174,14 +175,42 @@ def _group_fragments(training_set: TrainingSet) -> Array:
 
 
 def _fit_trimmed_detectors(
-    batch: Batch, folds: list[Array], fit_rows: Callable[[Array], FittedDetector]
+    batch: Batch,
+    folds: list[Array],
+    fit_rows: Callable[[Array], FittedDetector],
+    rng: np.random.Generator,
 ) -> list[FittedDetector]:
-    """For each fold, fit a detector on the other samples, without the highest-scoring ones."""
-    is_kept = np.empty(len(batch), bool)
+    """For each fold, fit a detector on the other samples, without most high-scoring ones.
+
+    The probability of keeping a sample grows linearly with its rank. Cutting off all high ranks
+    would make the ordinary tail of every distribution look extreme.
+    """
+    ranks = np.empty(len(batch))
     for fold in folds:
-        scores = score_batch(fit_rows(~fold), batch[fold], "screening")["score"]
-        is_kept[fold] = scores <= np.quantile(scores, 1 - TRIMMED_FRACTION)
+        fitted = fit_rows(~fold)
+        scores = score_batch(fitted, batch[fold], "screening")["score"]
+        ranks[fold] = np.sort(-scores).searchsorted(-scores, "right") / len(scores)
+    ranks = _share_ranks(fitted.kind, batch, ranks)
+    is_kept = ranks >= 2 * TRIMMED_FRACTION * rng.random(len(batch))
     return [fit_rows(~fold & is_kept) for fold in folds]
+
+
+def _share_ranks(kind: Kind, batch: Batch, ranks: Array) -> Array:
+    """Lower each rank to the median rank of the samples that repeat one of its numbers.
+
+    A default value is then trimmed from all of its samples, including the plausible ones. Only
+    medians below `MAX_SHARED_RANK` apply.
+    """
+    shared_ranks = ranks.copy()
+    for feature, values in zip(
+        kind.drift_features, kind.compute_drift_features(batch).T, strict=True
+    ):
+        if not feature.levels:
+            _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
+            ordered_ranks = ranks[np.lexsort([ranks, inverse])]
+            medians = ordered_ranks[counts.cumsum() - (counts + 1) // 2][inverse]
+            np.minimum(shared_ranks, medians, out=shared_ranks, where=medians < MAX_SHARED_RANK)
+    return shared_ranks
 
 
 def _build_fold_lookup(

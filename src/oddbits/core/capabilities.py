@@ -12,7 +12,7 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.events import EventPolicy
 from oddbits.core.finding import Explanation, Finding
 from oddbits.core.options import ReadOptions
-from oddbits.core.score import Evidence, compute_bits
+from oddbits.core.score import Evaluator, Evidence, compute_bits
 from oddbits.core.space import Array, Batch, Form, Space
 
 
@@ -82,6 +82,12 @@ class ExplanationMixin:
     """The text between the findings of one sample in its reason."""
     has_anomaly_maps: ClassVar[bool] = False
     """Whether it implements `align_maps`."""
+
+    def compute_explanation_statistics(
+        self, batch: Batch, evidence: Evidence, evaluate: Evaluator
+    ) -> Evidence:
+        """Return the `explanation_statistics` that the `evidence` of flagged samples lacks."""
+        return evaluate(batch, [key for key in self.explanation_statistics if key not in evidence])
 
     def explain(
         self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence

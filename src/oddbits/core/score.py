@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from oddbits.core.registry import Registry
-from oddbits.core.space import Array, Form
+from oddbits.core.space import Array, Batch, Form
 from oddbits.core.stored import Stored
 
 type Evidence = dict[str, Array]
@@ -18,6 +18,9 @@ type Evidence = dict[str, Array]
 
 The key `dimensions` holds the number of dimensions of each sample.
 """
+
+type Evaluator = Callable[[Batch, Iterable[str]], Evidence]
+"""Computes the statistics of a batch that have the given keys."""
 
 
 def get_bit_divisor(evidence: Evidence) -> Array:

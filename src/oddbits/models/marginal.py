@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
 from oddbits.models._tables import convert_to_table, draw_training_rows
 from oddbits.numerics.blocks import map_blocks
-from oddbits.numerics.histograms import Histograms
+from oddbits.numerics.histograms import TYPICAL_QUANTILES, Histograms
 
 
 @dataclass(eq=False)
@@ -21,7 +22,7 @@ class Marginal(Model, tag="model.marginal"):
     log P(x) = Σⱼ log Pⱼ(xⱼ), with states for missing and invalid cells. It cannot detect an unusual
     combination of typical cells. `extremity` is the largest surprisal of any cell in the row. For
     that statistic, a column that trends over time may leave its training range by the width of that
-    range.
+    range. `surprise` and `usual` are as in `Mixture`, but of each cell alone.
 
     >>> space = Space("table", (1,), np.array([2]), np.ones(1))
     >>> model = Marginal().fit(np.array([[0.0], [1.0], [1.0], [1.0]]), space, Training())
@@ -32,7 +33,7 @@ class Marginal(Model, tag="model.marginal"):
     name = "marginal"
     forms = ("table",)
     quick = True
-    statistic_names = ("log_prob", "terms", "extremity")
+    statistic_names = ("log_prob", "terms", "extremity", "surprise", "usual")
     likelihood_type = Likelihood.EXACT
 
     histograms: Histograms = learned()
@@ -50,12 +51,26 @@ class Marginal(Model, tag="model.marginal"):
             if self.trending_columns:
                 surprisal = self.histograms.evaluate(self._discount_trends(steps))[1]
             terms = np.log(probability)
-            requested_terms = terms if "terms" in names else terms[:, :0]
-            return np.column_stack([terms.sum(1), surprisal.max(1), requested_terms])
+            cells = [terms] * ("terms" in names) + [surprisal] * ("surprise" in names)
+            return np.column_stack([terms.sum(1), surprisal.max(1), *cells])
 
-        values = map_blocks(evaluate_block, batch, max(1, 2**15 // batch.shape[1]))
-        statistics = {"log_prob": values[:, 0], "extremity": values[:, 1], "terms": values[:, 2:]}
+        width = batch.shape[1]
+        values = map_blocks(evaluate_block, batch, max(1, 2**15 // width))
+        statistics = {"log_prob": values[:, 0], "extremity": values[:, 1]}
+        statistics |= {"terms": values[:, 2 : 2 + width], "surprise": values[:, -width:]}
+        if "usual" in names:
+            statistics["usual"] = np.broadcast_to(self._typical_values, (len(batch), width, 3))
         return {name: statistics[name] for name in names}
+
+    @cached_property
+    def _typical_values(self) -> Array:
+        histograms = self.histograms
+        steps = [
+            histograms.compute_quantiles(column, TYPICAL_QUANTILES * present)
+            for column, present in enumerate(histograms.present)
+        ]
+        steps = np.column_stack(steps).clip(histograms.lowest, histograms.highest)
+        return histograms.from_steps(steps).T
 
     def _discount_trends(self, steps: Array) -> Array:
         """Move the cells of trending columns towards their training range, by up to its width."""

@@ -18,6 +18,7 @@ MAX_MAGNITUDE = 1e60
 MIN_COUNT = 1e-6
 """The pseudo-count of an event that did not occur in the training rows."""
 MAX_BIN_COUNT = 40
+TYPICAL_QUANTILES = np.array([0.05, 0.5, 0.95])
 
 
 @dataclass(eq=False)

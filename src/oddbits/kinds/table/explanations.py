@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from oddbits.core.finding import Finding
-from oddbits.core.score import Evidence
-from oddbits.core.space import Array
+from oddbits.core.score import Evaluator, Evidence
+from oddbits.core.space import Array, Batch
 from oddbits.io.tables.names import format_list
 from oddbits.kinds.table.columns import CategoricalColumn, Column
-from oddbits.kinds.table.relationships import EXPECTATION_KEY, SOURCE_COUNT
+from oddbits.kinds.table.relationships import EXPECTATION_KEY, SOURCE_COUNT, VIOLATION_KEY
+from oddbits.kinds.table.relationships.intervals import FLAGGED_SURPRISAL
+from oddbits.models.mixture.attribution import EXTREME_SURPRISAL
 from oddbits.numerics.histograms import MIN_COUNT
 
 MIN_SURPRISAL = math.log(100)
@@ -28,6 +30,26 @@ PRIORITY = 1e6
 MAX_FINDING_COUNT = 3
 
 type Feature = tuple[Column, int]
+
+
+def attribute_cells(batch: Batch, evidence: Evidence, evaluate: Evaluator) -> Evidence:
+    """Return `mixture.surprise` and `mixture.usual`, which cost several times as much as a score.
+
+    A row with a decisive violation or cell needs no conditioning. It gets the marginal statistics
+    of its extreme cells instead.
+    """
+    marginal = evaluate(batch, ["marginal.surprise", "marginal.usual"])
+    surprisals, typical = marginal["marginal.surprise"], marginal["marginal.usual"].copy()
+    is_decisive = surprisals.max(1) >= UNSEEN_SURPRISAL
+    if VIOLATION_KEY in evidence:
+        is_decisive |= evidence[VIOLATION_KEY] >= FLAGGED_SURPRISAL
+    is_invalid = np.isinf(batch) & (surprisals > MIN_INVALID_SURPRISAL)
+    surprisals = surprisals * (is_invalid | (surprisals > EXTREME_SURPRISAL))
+    if len(rows := np.flatnonzero(~is_decisive)):
+        conditional = evaluate(batch[rows], ["mixture.surprise", "mixture.usual"])
+        surprisals[rows] = conditional["mixture.surprise"]
+        typical[rows] = conditional["mixture.usual"]
+    return {"mixture.surprise": surprisals, "mixture.usual": typical}
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from oddbits.core.kind import Chunk, Corruption, DriftFeature, Kind, Preview, Tr
 from oddbits.core.model import Model
 from oddbits.core.options import TABLE_FILE_OPTION_NAMES, ReadOptions
 from oddbits.core.progress import WarningCollector, use_reporter
-from oddbits.core.score import Evidence
+from oddbits.core.score import Evaluator, Evidence
 from oddbits.core.space import Array, Batch, Space
 from oddbits.io import tables
 from oddbits.io.files import is_path_input, is_pipe
@@ -27,7 +27,7 @@ from oddbits.io.tables.source import get_column
 from oddbits.kinds.table import corruptions, fitting
 from oddbits.kinds.table.columns import CategoricalColumn, Column, DateColumn
 from oddbits.kinds.table.columns.categorical import RARE_VALUE
-from oddbits.kinds.table.explanations import RowExplainer
+from oddbits.kinds.table.explanations import RowExplainer, attribute_cells
 from oddbits.kinds.table.relationships import Relationships
 from oddbits.kinds.table.schema import Schema
 
@@ -173,6 +173,11 @@ class Table(Kind, tag="kind.table"):
 
     def mutate(self, batch: Batch, rng: np.random.Generator, rate: float) -> Batch:
         return corruptions.mutate(self.space, batch, rng, rate)
+
+    def compute_explanation_statistics(
+        self, batch: Batch, evidence: Evidence, evaluate: Evaluator
+    ) -> Evidence:
+        return attribute_cells(batch, evidence, evaluate)
 
     def explain(
         self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence

@@ -5,6 +5,7 @@ import numpy as np
 from oddbits.core.space import Array
 from oddbits.models.mixture.autoregression import UNIT_LOGISTIC_SCALE, Autoregression
 from oddbits.numerics.gaussians import log_sum_exp, softmax
+from oddbits.numerics.histograms import TYPICAL_QUANTILES
 
 EXTREME_SURPRISAL = 7.0
 """A cell with this marginal surprisal is not used to predict the others."""
@@ -15,7 +16,6 @@ MIN_TYPICAL_SURPRISAL = 4.0
 MAX_TYPICAL_COUNT = 9
 MISS_PROBABILITY = 0.002
 """A prediction is a miss if the tail probability of the cell is below this."""
-TYPICAL_QUANTILES = np.array([0.05, 0.5, 0.95])
 _NODE_QUANTILES = (np.arange(11) + 0.5) / 11
 NODES = UNIT_LOGISTIC_SCALE * np.log(_NODE_QUANTILES / (1 - _NODE_QUANTILES))
 """Equally probable points that approximate a logistic distribution with variance 1."""
