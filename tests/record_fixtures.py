@@ -82,6 +82,24 @@ def generate_mixed_table(count, seed, is_outlier=False):
     return table
 
 
+def generate_related_table(count, seed, is_outlier=False):
+    """A lookup, a sum, a curve, two ordered dates and a long-tailed category."""
+    rng = np.random.default_rng(seed)
+    routes, fares, tips = rng.integers([0, 10, 0], [20, 200, 40], (count, 3)).T
+    starts = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(10**7, size=count), "s")
+    table = pd.DataFrame({"route": [f"R{route}" for route in routes], "distance": 70 * routes + 90})
+    table = table.assign(fare=fares, tip=tips, total=fares + tips, tide=np.sin(fares / 30).round(3))
+    table["start"] = starts.strftime("%Y-%m-%d %H:%M:%S")
+    ends = starts + pd.to_timedelta(rng.integers(60, 7_200, count), "s")
+    table["end"] = ends.strftime("%Y-%m-%d %H:%M:%S")
+    table["zone"] = [f"zone-{index}" for index in rng.zipf(1.6, count)]
+    if is_outlier:
+        for index, column in enumerate(["distance", "total", "tide", "end"]):
+            table.loc[index::5, column] = np.roll(table[column], 1)[index::5]
+        table.loc[4::5, "zone"] = "???"
+    return table
+
+
 def generate_small_table(count, seed, is_outlier=False):
     table = (
         samples.generate_outliers("table", count, seed)
@@ -208,6 +226,7 @@ DEFAULT_CASES = {
     "image-grey": (generate_images, 700, {"kind": "image", "steps": 120}),
     "image-colour": (generate_colour_images, 500, {"kind": "image", "steps": 120}),
     "table-mixed": (generate_mixed_table, 1_500, {"kind": "table", "id": "order_id"}),
+    "table-relationships": (generate_related_table, 500, {"kind": "table"}),
     "table-array": (generate_array, 600, {"kind": "table"}),
     "table-daily": (generate_daily_table, 480, {"kind": "table"}),
     "series": (generate_series, 600, {"kind": "series", "time": "time"}),

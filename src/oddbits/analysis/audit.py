@@ -5,8 +5,9 @@ second refits both detectors without most of the samples that scored highest in 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,8 @@ from oddbits.pipeline.samples import score_batch
 FOLD_COUNT = 2
 MIN_FOLD_SIZE = 2 * MIN_SAMPLE_COUNT
 TRIMMED_FRACTION = 0.25
-MAX_SHARED_RANK = 0.05
+MAX_DEFAULT_RANK = 0.02
+MIN_DEFAULT_COUNT = 5
 DEFAULT_TOP_FRACTION = 0.01
 
 
@@ -130,11 +132,14 @@ def audit_dataset(
     )
     first, explainer, results = detectors[0], TopKExplainer(max(top, TOP_SAMPLE_COUNT)), []
     find_folds = _build_fold_lookup(first.kind, training_set, np.argmax(folds, 0).tolist())
+    scores = _score_folds(training_set.batch, folds, detectors)
+    compute_floors = _build_score_floor(first.kind, training_set.batch, scores)
     for chunk in first.read(data, options):
         fold_indices = find_folds(chunk)
+        floors = compute_floors(chunk.batch) if len(chunk.batch) else np.zeros(0)
         for index, fitted in enumerate(detectors):
             rows = np.flatnonzero(fold_indices == index)
-            results.append(explainer.score_chunk(fitted, _select_rows(chunk, rows)))
+            results.append(explainer.score_chunk(fitted, _select_rows(chunk, rows), floors[rows]))
         results.append(first.score_chunk(_select_unreadable(chunk), alpha=0))
     ranking = _rank_samples(Result.concatenate(results), top)
     return Audit(first.kind.name, first.model, first.method, ranking)
@@ -152,8 +157,12 @@ class TopKExplainer:
     def __init__(self, count: int) -> None:
         self.count, self.scores = count, np.zeros(0)
 
-    def score_chunk(self, fitted: FittedDetector, chunk: Chunk) -> Result:
+    def score_chunk(
+        self, fitted: FittedDetector, chunk: Chunk, floors: Array | float = -np.inf
+    ) -> Result:
+        """Score the readable samples of `chunk`, and raise their scores to at least `floors`."""
         result, offset = fitted.score_chunk(chunk, alpha=0), len(self.scores)
+        np.maximum(result.score, floors, out=result.score)
         scores = np.concatenate([self.scores, result.score])
         order = np.argsort(-scores, kind="stable")[: self.count]
         self.scores, rows = scores[order], order[order >= offset] - offset
@@ -182,35 +191,42 @@ def _fit_trimmed_detectors(
 ) -> list[FittedDetector]:
     """For each fold, fit a detector on the other samples, without most high-scoring ones.
 
-    The probability of keeping a sample grows linearly with its rank. Cutting off all high ranks
-    would make the ordinary tail of every distribution look extreme.
+    The probability of keeping a sample grows as its rank to the power 1.5. Cutting off all high
+    ranks would make the ordinary tail of every distribution look extreme.
     """
-    ranks = np.empty(len(batch))
-    for fold in folds:
-        fitted = fit_rows(~fold)
-        scores = score_batch(fitted, batch[fold], "screening")["score"]
-        ranks[fold] = np.sort(-scores).searchsorted(-scores, "right") / len(scores)
-    ranks = _share_ranks(fitted.kind, batch, ranks)
-    is_kept = ranks >= 2 * TRIMMED_FRACTION * rng.random(len(batch))
+    scores = _score_folds(batch, folds, (fit_rows(~fold) for fold in folds))
+    ranks = np.sort(-scores).searchsorted(-scores, "right") / len(scores)
+    is_kept = ranks >= TRIMMED_FRACTION * 5 / 3 * rng.random(len(batch)) ** (2 / 3)
     return [fit_rows(~fold & is_kept) for fold in folds]
 
 
-def _share_ranks(kind: Kind, batch: Batch, ranks: Array) -> Array:
-    """Lower each rank to the median rank of the samples that repeat one of its numbers.
+def _score_folds(batch: Batch, folds: list[Array], detectors: Iterable[FittedDetector]) -> Array:
+    scores = np.empty(len(batch))
+    for fold, fitted in zip(folds, detectors, strict=True):
+        scores[fold] = score_batch(fitted, batch[fold], "screening")["score"]
+    return scores
 
-    A default value is then trimmed from all of its samples, including the plausible ones. Only
-    medians below `MAX_SHARED_RANK` apply.
+
+def _build_score_floor(kind: Kind, batch: Batch, scores: Array) -> Callable[[Batch], Array]:
+    """Return a function that gives each sample the median score of a default value that it holds.
+
+    A default value is a repeated feature whose samples mostly rank in the top `MAX_DEFAULT_RANK`.
+    Its other samples are plausible only by chance. A sample without one gets −inf.
     """
-    shared_ranks = ranks.copy()
-    for feature, values in zip(
-        kind.drift_features, kind.compute_drift_features(batch).T, strict=True
-    ):
-        if not feature.levels:
-            _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
-            ordered_ranks = ranks[np.lexsort([ranks, inverse])]
-            medians = ordered_ranks[counts.cumsum() - (counts + 1) // 2][inverse]
-            np.minimum(shared_ranks, medians, out=shared_ranks, where=medians < MAX_SHARED_RANK)
-    return shared_ranks
+    threshold, defaults = np.quantile(scores, 1 - MAX_DEFAULT_RANK), []
+    for index, column in enumerate(kind.compute_drift_features(batch).T):
+        values, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
+        medians = scores[np.lexsort([scores, inverse])][counts.cumsum() - counts // 2 - 1]
+        is_default = (counts >= MIN_DEFAULT_COUNT) & (medians > threshold) & np.isfinite(values)
+        defaults += zip(repeat(index), values[is_default], medians[is_default])
+
+    def compute_floors(samples: Batch) -> Array:
+        features, floors = kind.compute_drift_features(samples), np.full(len(samples), -np.inf)
+        for index, value, median in defaults:
+            np.maximum(floors, median, out=floors, where=features[:, index] == value)
+        return floors
+
+    return compute_floors
 
 
 def _build_fold_lookup(

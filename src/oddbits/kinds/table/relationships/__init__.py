@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from oddbits.core.model import Likelihood, Model, Training
-from oddbits.core.space import Array, Batch, Form, Space
+from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
 from oddbits.kinds.table.relationships.formulas import propose_curves, propose_formulas
 from oddbits.kinds.table.relationships.intervals import MIN_ROW_COUNT, Candidate, fit_intervals
@@ -46,14 +46,10 @@ class Relationships(Model, tag="model.relationships"):
     forms = ("table",)
     supported_kinds = ("table",)
     quick = True
+    statistic_names = ("violation", "expectation")
+    likelihood_type = Likelihood.NONE
 
     relationships: list[Relationship] = learned()
-
-    def gives(self, form: Form) -> Collection[str]:
-        return ("violation", "expectation")
-
-    def likelihood(self, form: Form) -> Likelihood:
-        return Likelihood.NONE
 
     @np.errstate(all="ignore")
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:

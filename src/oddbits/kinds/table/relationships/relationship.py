@@ -92,16 +92,17 @@ class Relationship(Stored, tag="relationship"):
     def compute_surprisals(self, rows: Array) -> Array:
         """Return −log Pr(an inlier has a violation at least as large), or 0 without a violation.
 
-        The count of larger training violations is reduced by `STRAY_FRACTION` of the rows plus one,
-        so that stray training cells hide no fault. A pseudo-count with a power-law tail is added.
+        One larger training violation, and `STRAY_FRACTION` of the rows more, may be strays. Like a
+        pseudo-count of 1, each counts as (1 + distance)⁻², so that they hide no gross fault.
         """
         distances, surprisals = self.compute_distances(rows), np.zeros(len(rows))
         if len(violating_rows := np.flatnonzero(distances > 0)):
             distances = distances[violating_rows]
             counts = len(self.training_distances) - self.training_distances.searchsorted(distances)
-            counts = np.maximum(counts - 1 - int(STRAY_FRACTION * self.row_count), 0)
-            pseudo_counts = np.maximum((1 + distances) ** -2, MIN_PSEUDO_COUNT)
-            surprisals[violating_rows] = np.log((self.row_count + 1) / (counts + pseudo_counts))
+            stray_counts = np.minimum(counts, 1 + int(STRAY_FRACTION * self.row_count))
+            weights = np.maximum((1 + distances) ** -2, MIN_PSEUDO_COUNT)
+            counts = counts - stray_counts + (1 + stray_counts) * weights
+            surprisals[violating_rows] = np.log((self.row_count + 1) / counts)
         return surprisals
 
     def compute_expected_ranges(self, rows: Array, max_count: int) -> Array:
