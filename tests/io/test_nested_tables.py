@@ -38,7 +38,7 @@ def tables(tmp_path_factory):
 @pytest.mark.parametrize("training_format", ["jsonl", "parquet", "records", "polars", "pandas"])
 def test_fields_are_columns_in_every_format(tables, fit_table, encode, training_format):
     kind = fit_table(tables[training_format])
-    assert kind.schema.modelled_names == NAMES
+    assert kind.schema.modeled_names == NAMES
     expected = encode(kind, RECORDS)
     for table in tables.values():
         assert_array_equal(encode(kind, table), expected)
@@ -51,21 +51,21 @@ def test_arrow_structs_are_flattened(tables, fit_table, encode):
     pytest.importorskip("pyarrow")
     frame = pd.read_parquet(tables["parquet"], dtype_backend="pyarrow")
     kind = fit_table(frame)
-    assert kind.schema.modelled_names == NAMES
+    assert kind.schema.modeled_names == NAMES
     assert_array_equal(encode(kind, frame), encode(kind, RECORDS))
 
 
 @pytest.mark.parametrize("table_format", ["jsonl", "parquet", "polars", "pandas"])
 def test_a_whole_struct_can_be_ignored(tables, fit_table, encode, table_format):
     kind = fit_table(tables[table_format], ignore=["user"])
-    assert kind.schema.modelled_names == NAMES[2:]
+    assert kind.schema.modeled_names == NAMES[2:]
     assert encode(kind, tables[table_format]).shape == (200, 2)
 
 
 @pytest.mark.parametrize("table_format", ["parquet", "polars", "pandas"])
 def test_a_model_of_a_whole_struct_reads_it_whole(tables, fit_table, encode, table_format):
     kind = fit_table(tables[table_format], types={"device": "category"})
-    assert kind.schema.modelled_names[-1] == "device"
+    assert kind.schema.modeled_names[-1] == "device"
     assert set(encode(kind, tables[table_format])[:, -1]) == {0, 1}
 
 

@@ -36,6 +36,7 @@ from oddbits.pipeline.samples import score_batch
 FOLD_COUNT = 2
 MIN_FOLD_SIZE = 2 * MIN_SAMPLE_COUNT
 TRIMMED_FRACTION = 0.25
+KEEP_EXPONENT = 1.75
 MAX_DEFAULT_RANK = 0.02
 MIN_DEFAULT_COUNT = 5
 DEFAULT_TOP_FRACTION = 0.01
@@ -191,12 +192,13 @@ def _fit_trimmed_detectors(
 ) -> list[FittedDetector]:
     """For each fold, fit a detector on the other samples, without most high-scoring ones.
 
-    The probability of keeping a sample grows as its rank to the power 1.5. Cutting off all high
-    ranks would make the ordinary tail of every distribution look extreme.
+    The probability of keeping a sample grows as its rank to the power `KEEP_EXPONENT`. Cutting off
+    all high ranks would make the ordinary tail of every distribution look extreme.
     """
     scores = _score_folds(batch, folds, (fit_rows(~fold) for fold in folds))
     ranks = np.sort(-scores).searchsorted(-scores, "right") / len(scores)
-    is_kept = ranks >= TRIMMED_FRACTION * 5 / 3 * rng.random(len(batch)) ** (2 / 3)
+    max_trimmed_rank = TRIMMED_FRACTION * (1 + 1 / KEEP_EXPONENT)
+    is_kept = ranks >= max_trimmed_rank * rng.random(len(batch)) ** (1 / KEEP_EXPONENT)
     return [fit_rows(~fold & is_kept) for fold in folds]
 
 

@@ -10,19 +10,52 @@ from oddbits.numerics.column_encoder import count_features
 
 MAX_STORED_VALUE_COUNT = 4_000_000
 MIN_STORED_COUNT, MAX_STORED_COUNT = 500, 4_000
+STRAY_FACTOR, MAX_STRAY_FRACTION = 20, 0.15
+MAX_MEDIAN_SAMPLE_COUNT = 1_000
 
 
-def draw_training_rows(batch: Batch, training: Training, max_count: int | None = None) -> Batch:
-    """Apply `training.perturb` if it is set. With `max_count`, also shuffle and subsample."""
+def draw_training_rows(
+    batch: Batch, space: Space, training: Training, max_count: int | None = None
+) -> Batch:
+    """Replace strays, and apply `training.perturb`. With `max_count`, shuffle and subsample too."""
     rng = np.random.default_rng(training.seed)
+    if space.form == "table":
+        batch = replace_strays(batch, space.levels == 0)
     if training.perturb:
         copy_count = min(math.ceil(2_000 / len(batch)), 8)
         batch = training.perturb(np.concatenate([batch] * copy_count), rng)
     return batch if max_count is None else batch[rng.permutation(len(batch))[:max_count]]
 
 
+@np.errstate(over="ignore", invalid="ignore")
+def replace_strays(rows: Array, is_numeric: Array) -> Array:
+    """Replace stray numbers by their column's median, so that they set neither range nor scale.
+
+    Up to log₂ N cells of a column are strays if they are `STRAY_FACTOR` times as far from the
+    median as every other cell, and are at most `MAX_STRAY_FRACTION` of those that differ from it.
+
+    >>> replace_strays(np.c_[[*range(9), 1e6]], np.array([True]))[-2:, 0]
+    array([8., 5.])
+    """
+    result, ranks = rows, np.arange(1, math.ceil(math.log2(len(rows) + 1)) + 1)
+    for index in np.flatnonzero(is_numeric):
+        column = rows[:, index].copy()
+        if not len(values := column[np.isfinite(column)]):
+            continue
+        sample = values[:: len(values) // MAX_MEDIAN_SAMPLE_COUNT + 1]
+        median = np.sort(sample)[len(sample) // 2]
+        deviations = np.sort(np.abs(values[values != median] - median))
+        counts = ranks[ranks <= MAX_STRAY_FRACTION * len(deviations)]
+        counts = counts[deviations[-counts] > STRAY_FACTOR * deviations[-counts - 1]]
+        if len(counts):
+            result = rows.copy() if result is rows else result
+            is_stray = np.isfinite(column) & (np.abs(column - median) >= deviations[-counts[-1]])
+            result[is_stray, index] = median
+    return result
+
+
 def get_max_stored_count(space: Space) -> int:
-    """Return the maximum number of training samples that a neighbour model may store."""
+    """Return the maximum number of training samples that a neighbor model may store."""
     width = count_features(space.levels).sum() if space.form == "table" else math.prod(space.shape)
     return int(np.clip(MAX_STORED_VALUE_COUNT // width, MIN_STORED_COUNT, MAX_STORED_COUNT))
 

@@ -58,7 +58,7 @@ class Kde(Model, tag="model.kde"):
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         validate_number("width", self.width, 0, 1e30)
-        samples = draw_training_rows(batch, training, get_max_stored_count(space))
+        samples = draw_training_rows(batch, space, training, get_max_stored_count(space))
         fitted = replace(
             self,
             space=space,

@@ -40,7 +40,9 @@ class Marginal(Model, tag="model.marginal"):
     trending_columns: list[int] = learned()
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
-        rows, levels, resolution = convert_to_table(draw_training_rows(batch, training), space)
+        rows, levels, resolution = convert_to_table(
+            draw_training_rows(batch, space, training), space
+        )
         histograms = Histograms.fit(rows, levels, resolution)
         return replace(self, histograms=histograms, trending_columns=[*training.trending_columns])
 

@@ -18,15 +18,15 @@ from oddbits.numerics.neighbours import NeighbourIndex
 from oddbits.numerics.reconstruction import MIN_DISTANCE, reconstruct_rows
 from oddbits.numerics.transforms import LowRankLinearMap, PrincipalAxes
 
-NEIGHBOUR_COUNT = 10
+NEIGHBOR_COUNT = 10
 
 
 @dataclass(eq=False)
 class NearestNeighbours(Model, tag="model.neighbours"):
-    """Compares a row with its nearest neighbours in a bounded subsample of the training rows.
+    """Compares a row with its nearest neighbors in a bounded subsample of the training rows.
 
     - `distance`: the log distance to the nearest row, in the `LearnedMetric`.
-    - `residual`: the log norm of the error when the row is reconstructed from its neighbours
+    - `residual`: the log norm of the error when the row is reconstructed from its neighbors
       (Roweis and Saul, 2000), whitened by the errors of training rows.
     - `remoteness`: their sum.
 
@@ -44,10 +44,10 @@ class NearestNeighbours(Model, tag="model.neighbours"):
     standardizer: Standardizer = learned()
     metric: LearnedMetric = learned()
     training_points: Array = learned()
-    """The stored rows, standardised."""
+    """The stored rows, standardized."""
     whitening: LowRankLinearMap = learned()
     distance_floor: float = learned()
-    """Added to distances, so that a duplicate scores like a close neighbour."""
+    """Added to distances, so that a duplicate scores like a close neighbor."""
     rounding_distance: float = learned()
     """Smaller distances are set to 0, since they are rounding errors of `training_points`."""
     exclude_self: bool = learned()
@@ -56,7 +56,7 @@ class NearestNeighbours(Model, tag="model.neighbours"):
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         validate_number("whitened_weight", self.whitened_weight, 0, 1_000)
         validate_number("rank_weight", self.rank_weight, 0, 1_000)
-        rows = draw_training_rows(batch, training, get_max_stored_count(space))
+        rows = draw_training_rows(batch, space, training, get_max_stored_count(space))
         standardizer = Standardizer.fit(rows, space.levels)
         points = standardizer.transform_clipped(rows)
         metric = LearnedMetric.fit(points, self.whitened_weight, self.rank_weight)
@@ -69,7 +69,7 @@ class NearestNeighbours(Model, tag="model.neighbours"):
         )
         index = fitted._index
         probes = select_probes(index.points)
-        indices, distances = index.search(probes, NEIGHBOUR_COUNT + 1)
+        indices, distances = index.search(probes, NEIGHBOR_COUNT + 1)
         residuals, _ = reconstruct_rows(index.points, probes, indices[:, 1:])
         axes = PrincipalAxes.fit(residuals)
         fitted.whitening = axes.build_map(
@@ -88,7 +88,7 @@ class NearestNeighbours(Model, tag="model.neighbours"):
     def _compute_lengths(self, rows: Array) -> Array:
         """Return N×2: the distance to the nearest row, and the norm of the whitened residual."""
         index, queries = self._index, self.metric(self.standardizer(rows))
-        count = min(NEIGHBOUR_COUNT, len(index.points) - self.exclude_self)
+        count = min(NEIGHBOR_COUNT, len(index.points) - self.exclude_self)
         residuals, squared_distances = reconstruct_rows(
             index.points, queries, index.find_nearest(queries, count)
         )

@@ -1,4 +1,4 @@
-"""Encoding of table rows as vectors: standardised numbers and category indicators."""
+"""Encoding of table rows as vectors: standardized numbers and category indicators."""
 
 from dataclasses import dataclass
 from typing import Self

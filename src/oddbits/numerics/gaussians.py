@@ -16,7 +16,7 @@ PRIOR_COUNTS = 10.0 ** np.arange(-2, 4.5, 0.5)
 
 @dataclass(eq=False)
 class GaussianMixture(Stored, tag="gaussian-mixture"):
-    """K components over E standardised features."""
+    """K components over E standardized features."""
 
     log_weight: Array
     mean: Array
@@ -28,7 +28,7 @@ class GaussianMixture(Stored, tag="gaussian-mixture"):
         """Double the component count while the likelihood of the last fifth improves.
 
         Args:
-            points: N×E standardised features, in random order.
+            points: N×E standardized features, in random order.
             variance_floor: E values that are added to the variances.
             max_count: The maximum number of components.
         """
@@ -125,7 +125,7 @@ def softmax(values: Array) -> Array:
 
 
 def _select_prior_count(training: Array, validation: Array, variance_floor: Array) -> float:
-    """Return the pseudo-count of a diagonal prior that maximises the validation likelihood."""
+    """Return the pseudo-count of a diagonal prior that maximizes the validation likelihood."""
     centre, scale = training.mean(0), np.sqrt(np.maximum(training.var(0), 1e-2) + variance_floor)
     standardized = (training - centre) / scale
     variances, axes = np.linalg.eigh(standardized.T @ standardized / len(training))

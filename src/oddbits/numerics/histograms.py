@@ -1,4 +1,4 @@
-"""A normalised discrete distribution for each column of a table."""
+"""A normalized discrete distribution for each column of a table."""
 
 __lazy_modules__ = ["oddbits.numerics.table_kernels"]
 

@@ -1,7 +1,7 @@
-"""A compiled nearest-neighbour search that skips most points. It imports Numba.
+"""A compiled nearest-neighbor search that skips most points. It imports Numba.
 
 The points are rotated to their principal axes and sorted by a k-d tree. Queries are sorted by the
-same tree, so that a tile of `LANE_COUNT` queries has similar neighbours. Two lower bounds on the
+same tree, so that a tile of `LANE_COUNT` queries has similar neighbors. Two lower bounds on the
 distance prune the search without changing its result:
 
 - A leaf is skipped if its bounding box is too far from every query of the tile.
@@ -39,7 +39,7 @@ ROUNDING_FACTOR = 1 + 2e-6
 
 
 class KdTree:
-    """Finds the nearest of M×D centred points, computing in `dtype`."""
+    """Finds the nearest of M×D centered points, computing in `dtype`."""
 
     def __init__(self, points: Array, dtype: type) -> None:
         # Copies of a point are searched once, so that they do not count as near ties.
@@ -72,11 +72,11 @@ class KdTree:
                 for extreme in (np.minimum, np.maximum)
             ]
         )
-        centres = np.add.reduceat(points, starts) / np.diff(starts, append=len(points))[:, None]
-        self.leaf_orders = np.argsort(np.vecdot(centres, centres) - 2 * centres @ centres.T)
+        centers = np.add.reduceat(points, starts) / np.diff(starts, append=len(points))[:, None]
+        self.leaf_orders = np.argsort(np.vecdot(centers, centers) - 2 * centers @ centers.T)
 
     def find_nearest(self, queries: Array, count: int) -> tuple[Array, Array]:
-        """Find the `count` ≤ M points nearest to N×D centred `queries`, best for thousands of them.
+        """Find the `count` ≤ M points nearest to N×D centered `queries`, ideally thousands.
 
         Returns:
             N×`count` indices. And N×2 estimates: the squared distance to the last of those points,

@@ -67,10 +67,10 @@ class Standardizer(Stored, tag="standardizer"):
 
 @dataclass(eq=False)
 class LearnedMetric(Stored, tag="learned-metric"):
-    """Maps standardised points so that squared distance is a sum of three terms.
+    """Maps standardized points so that squared distance is a sum of three terms.
 
     The terms are the distance between the points; that after whitening by the covariance of the
-    offsets between neighbours; and that between the quantiles of heavy-tailed columns, whose bulk
+    offsets between neighbors; and that between the quantiles of heavy-tailed columns, whose bulk
     the other two compress. The first two are linear, so they share one map.
     """
 
@@ -114,5 +114,5 @@ class LearnedMetric(Stored, tag="learned-metric"):
 
 
 def select_probes(points: Array) -> Array:
-    """Return the query points from which the offsets between neighbours are estimated."""
+    """Return the query points from which the offsets between neighbors are estimated."""
     return points[: PROBE_COUNT if points.shape[1] <= MAX_AXIS_COUNT else MAX_AXIS_COUNT]

@@ -1,4 +1,4 @@
-"""Exact nearest-neighbour search, by matrix multiplication or, for many queries, by a tree."""
+"""Exact nearest-neighbor search, by matrix multiplication or, for many queries, by a tree."""
 
 __lazy_modules__ = ["oddbits.numerics.kd_tree"]
 
@@ -42,7 +42,7 @@ class NeighbourIndex:
 
     def __init__(self, points: Array) -> None:
         self.points = _clip(points)
-        self.centre = self.points.mean(0, dtype=np.float64)
+        self.center = self.points.mean(0, dtype=np.float64)
         self.group_size = max(1, math.isqrt(len(points) // 16))
         self.group_count = -(-len(points) // self.group_size)
 
@@ -53,7 +53,7 @@ class NeighbourIndex:
     def search(self, rows: Array, k: int) -> tuple[Array, Array]:
         """Return the N×k indices of the nearest points and their distances, nearest first."""
 
-        def sort_neighbours(block: Array, indices: Array) -> Array:
+        def sort_neighbors(block: Array, indices: Array) -> Array:
             squared_distances = self._compute_squared_distances(block, indices)
             order = np.argsort(squared_distances)[..., None]
             return np.take_along_axis(np.dstack([indices, squared_distances]), order, 1)
@@ -61,10 +61,10 @@ class NeighbourIndex:
         def search_block(block: Array) -> Array:
             splits = range(self._block_size, len(block), self._block_size)
             parts = np.split(_clip(block), splits), np.split(self.find_nearest(block, k), splits)
-            return np.concatenate(list(map(sort_neighbours, *parts, strict=True)))
+            return np.concatenate(list(map(sort_neighbors, *parts, strict=True)))
 
-        neighbours = map_blocks(search_block, rows, self.get_block_size(len(rows)))
-        return neighbours[..., 0].astype(np.intp), np.sqrt(neighbours[..., 1])
+        neighbors = map_blocks(search_block, rows, self.get_block_size(len(rows)))
+        return neighbors[..., 0].astype(np.intp), np.sqrt(neighbors[..., 1])
 
     def get_block_size(self, row_count: int) -> int:
         """Return the size of the blocks in which `find_nearest` is fastest for `row_count` rows."""
@@ -82,14 +82,14 @@ class NeighbourIndex:
         rows, count = _clip(rows), min(count, len(self.points))
         if not (tree := self._select_tree(len(rows))):
             return self._scan_rows(rows, count)
-        centred = rows - self.centre
-        indices, margins = tree.find_nearest(centred, count)
-        (last_distances, gaps), squared_norms = margins.T, np.vecdot(centred, centred)
+        centered = rows - self.center
+        indices, margins = tree.find_nearest(centered, count)
+        (last_distances, gaps), squared_norms = margins.T, np.vecdot(centered, centered)
         is_close = last_distances < FLOAT32_RESOLUTION * squared_norms
         # The scan breaks near ties, so that the result does not depend on the method.
         is_unresolved = is_close | (gaps < FLOAT32_ERROR * (squared_norms + last_distances))
         if is_close.sum() >= MIN_FLOAT64_TREE_QUERY_COUNT:
-            indices[is_close] = self._float64_tree.find_nearest(centred[is_close], count)[0]
+            indices[is_close] = self._float64_tree.find_nearest(centered[is_close], count)[0]
             is_unresolved &= ~is_close
         if is_unresolved.any():
             indices[is_unresolved] = self._scan_rows(rows[is_unresolved], count)
@@ -104,15 +104,15 @@ class NeighbourIndex:
         if len(rows) > (size := self._block_size):
             blocks = np.split(rows, range(size, len(rows), size))
             return np.concatenate([self._scan_rows(block, count) for block in blocks])
-        centred = rows - self.centre
-        indices = self._scan_table(centred, self._float32_table, count)
-        resolution = FLOAT32_RESOLUTION * np.vecdot(centred, centred)
+        centered = rows - self.center
+        indices = self._scan_table(centered, self._float32_table, count)
+        resolution = FLOAT32_RESOLUTION * np.vecdot(centered, centered)
         is_close = self._compute_squared_distances(rows, indices[:, -1:])[:, 0] < resolution
         if is_close.any():
             farthest = self._compute_squared_distances(rows, indices).max(1)
             is_close = (farthest > 0) & (farthest < resolution)
         if is_close.any():
-            indices[is_close] = self._scan_table(centred[is_close], self._float64_table, count)
+            indices[is_close] = self._scan_table(centered[is_close], self._float64_table, count)
         return indices
 
     def _select_tree(self, row_count: int) -> KdTree | None:
@@ -122,16 +122,16 @@ class NeighbourIndex:
 
     @cached_property
     def _float32_tree(self) -> KdTree:
-        return KdTree(self.points - self.centre, np.float32)
+        return KdTree(self.points - self.center, np.float32)
 
     @cached_property
     def _float64_tree(self) -> KdTree:
-        return KdTree(self.points - self.centre, np.float64)
+        return KdTree(self.points - self.center, np.float64)
 
-    def _scan_table(self, centred: Array, table: Array, count: int) -> Array:
+    def _scan_table(self, centered: Array, table: Array, count: int) -> Array:
         """Search only the `count` groups with the nearest members, which hold the nearest."""
-        extended = np.ones((len(centred), table.shape[1]), table.dtype)
-        extended[:, :-1] = centred
+        extended = np.ones((len(centered), table.shape[1]), table.dtype)
+        extended[:, :-1] = centered
         keys = extended @ table
         nearest_groups = _find_smallest(keys.min(0), count)
         rows, selected_count = np.arange(len(nearest_groups))[:, None], nearest_groups.shape[1]
@@ -164,11 +164,11 @@ class NeighbourIndex:
         """
         count, width = self.points.shape
         table: Array = np.zeros((width + 1, self.group_size * self.group_count), dtype)
-        centred = table[:-1, :count]
-        np.subtract(self.points.T, self.centre[:, None], out=centred)
+        centered = table[:-1, :count]
+        np.subtract(self.points.T, self.center[:, None], out=centered)
         table[-1] = np.finfo(np.float32).max / 2
-        table[-1, :count] = np.einsum("dm,dm->m", centred, centred)
-        centred *= -2
+        table[-1, :count] = np.einsum("dm,dm->m", centered, centered)
+        centered *= -2
         return table.reshape(-1, self.group_size, self.group_count).swapaxes(0, 1).copy()
 
 

@@ -16,24 +16,24 @@ RNG = np.random.default_rng(0)
 ROW_COUNT = 400
 DAYS = pd.date_range("2023-01-01", periods=ROW_COUNT)
 EXPECTED_DESCRIPTIONS = {
-    "row": (np.arange(ROW_COUNT), "not modelled: a counter"),
-    "ticket": (np.cumsum(RNG.integers(1, 9, ROW_COUNT)), "not modelled: a counter"),
-    "shuffled": (RNG.permutation(2 * ROW_COUNT)[:ROW_COUNT], "not modelled: an identifier"),
+    "row": (np.arange(ROW_COUNT), "not modeled: a counter"),
+    "ticket": (np.cumsum(RNG.integers(1, 9, ROW_COUNT)), "not modeled: a counter"),
+    "shuffled": (RNG.permutation(2 * ROW_COUNT)[:ROW_COUNT], "not modeled: an identifier"),
     "userId": (RNG.integers(100, size=ROW_COUNT), "number"),
-    "order_id": (np.repeat(RNG.integers(10**9, size=ROW_COUNT // 2), 2), "not modelled: an id"),
-    "invoice no": (RNG.permutation([f"A{n // 3}" for n in range(ROW_COUNT)]), "not modelled: an"),
+    "order_id": (np.repeat(RNG.integers(10**9, size=ROW_COUNT // 2), 2), "not modeled: an id"),
+    "invoice no": (RNG.permutation([f"A{n // 3}" for n in range(ROW_COUNT)]), "not modeled: an"),
     "store_id": ([f"S{n}" for n in RNG.integers(30, size=ROW_COUNT)], "category of 30"),
-    "hash": (RNG.integers(2**60, 2**63, ROW_COUNT), "not modelled: an identifier"),
-    "time": (np.arange(ROW_COUNT) / 7 + RNG.normal(0, 0.01, ROW_COUNT), "not modelled: a counter"),
+    "hash": (RNG.integers(2**60, 2**63, ROW_COUNT), "not modeled: an identifier"),
+    "time": (np.arange(ROW_COUNT) / 7 + RNG.normal(0, 0.01, ROW_COUNT), "not modeled: a counter"),
     "star_mass": (RNG.uniform(1e30, 9e30, ROW_COUNT), "number"),
     "sales_per_day": (RNG.integers(36_000, 50_000, ROW_COUNT), "number"),
     "grid": (np.linspace(1, 2, ROW_COUNT), "number"),
     "wait": ([f"{n}ms" if n < 500 else f"{n / 1000}s" for n in range(1, 1200, 3)], "number of sec"),
     "bracket": (RNG.choice(["<=50K", ">50K"], ROW_COUNT), "category of 2"),
     "quarter": (DAYS.to_period("Q").astype(str), "date: whether"),
-    "key": ([str(uuid.UUID(bytes=RNG.bytes(16))) for _ in DAYS], "not modelled: an identifier"),
-    "remark": ([f"the {n}th thing said" for n in range(ROW_COUNT)], "not modelled: free text"),
-    "nothing": ([None] * ROW_COUNT, "not modelled: empty"),
+    "key": ([str(uuid.UUID(bytes=RNG.bytes(16))) for _ in DAYS], "not modeled: an identifier"),
+    "remark": ([f"the {n}th thing said" for n in range(ROW_COUNT)], "not modeled: free text"),
+    "nothing": ([None] * ROW_COUNT, "not modeled: empty"),
     "income": (np.sort(RNG.lognormal(13, 1, ROW_COUNT).round()), "number, in steps of 1"),
     "mass": (RNG.integers(100, 200, ROW_COUNT) * 25, "number, in steps of 25"),
     "length": (
@@ -205,7 +205,7 @@ def test_groups_and_times(orders):
     kind, training = Table.fit(orders[::-1], ReadOptions(group="city", time="placed"))
     assert_array_equal(pd.factorize(training.groups)[0], pd.factorize(orders.city[::-1])[0])
     assert (np.diff(training.times) == -31_111).all()
-    assert not {"city", "placed"} & set(kind.schema.modelled_names)
+    assert not {"city", "placed"} & set(kind.schema.modeled_names)
     with pytest.raises(OddbitsError, match="--time needs"):
         Table.fit(orders, ReadOptions(time="city"))
 

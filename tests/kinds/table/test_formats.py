@@ -113,7 +113,7 @@ def test_every_format_gives_the_same_scores(tmp_path_factory, encode, names, see
     for training_format, training_table in tables.items():
         detector = Detector(model="marginal", method="likelihood", alpha=0.05).fit(training_table)
         kind, scores[training_format] = detector.fitted_.kind, detector.score_samples(frame)
-        assert kind.schema.modelled_names == list(frame), training_format
+        assert kind.schema.modeled_names == list(frame), training_format
         assert_allclose(scores[training_format], scores["csv"], 1e-6, err_msg=training_format)
         expected = encode(kind, frame)
         for name in tables:  # Equal batches give equal scores.

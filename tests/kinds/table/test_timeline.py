@@ -56,7 +56,7 @@ def test_a_late_change_is_learned_and_named_in_the_summary():
     assert detector.assess(rows[600:].assign(price=150)).flagged.all()
 
 
-def test_a_measurement_that_is_constant_within_each_day_is_modelled():
+def test_a_measurement_that_is_constant_within_each_day_is_modeled():
     rows = generate_days("2020-01-01", 40, rows_per_day=5)
     rows["price"] = rows.groupby("date").price.transform("first")
     assert Detector().fit(rows).summary().to_dict()["data"]["price"].startswith("number")

@@ -216,7 +216,7 @@ def test_types_override_the_inference(fit_table, encode):
     )
     types = dict(zip(frame, ["number", "category", "number", "date", "id", "ignore"], strict=True))
     kind = fit_table(frame, types=types)
-    expected = ["number,", "category of 3", "number,", "date:", "not modelled: an id", "not mod"]
+    expected = ["number,", "category of 3", "number,", "date:", "not modeled: an id", "not mod"]
     for description, start in zip(kind.describe().values(), expected, strict=True):
         assert description.startswith(start)
         assert description.endswith("(type set by option)")
@@ -243,10 +243,10 @@ def test_options_reach_their_column_in_a_header_with_repeated_names(write, fit_t
     for options in {"ignore": ["label"]}, {"ignore": ["3"]}, {"id": "weight"}:
         with pytest.raises(OddbitsError, match="more than one column named weight"):
             fit_table(path, **options)
-    assert fit_table(path, ignore=["weight", "label"]).schema.modelled_names == ["height"]
+    assert fit_table(path, ignore=["weight", "label"]).schema.modeled_names == ["height"]
 
 
-def test_json_keys_of_later_files_are_modelled(write, fit_table, encode):
+def test_json_keys_of_later_files_are_modeled(write, fit_table, encode):
     write('{"a": 1.5}\n' * 30, "parts/1.jsonl")
     lines = (json.dumps({"a": 1.5, "refund": value}) for value in NORMAL)
     kind = fit_table(write("\n".join(lines), "parts/2.jsonl").parent)

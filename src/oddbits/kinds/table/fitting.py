@@ -70,7 +70,7 @@ def fit_schema(data: Any, options: ReadOptions) -> tuple[Schema, TrainingSet]:
         series |= {name: pl.Series(columns[name]) for name in {*overrides, *roles.values()}}
     types = {name: overrides.get(name) or infer_column_type(series[name]) for name in series}
     parser = create_parser(first, options, types, lambda: [series])
-    modelled = []
+    modeled = []
     for name in names:
         if name in excluded:
             continue
@@ -83,32 +83,32 @@ def fit_schema(data: Any, options: ReadOptions) -> tuple[Schema, TrainingSet]:
         if isinstance(column, str):
             excluded[name] = column
         else:
-            modelled.append(column)
+            modeled.append(column)
     time_column, times, time_source = None, None, ""
     if time := roles.get("time"):
         time_column, times = _fit_time_column(time, types[time], series[time], parser)
     elif not options.time:
-        time_column, times = _detect_time_column(modelled, series, parser)
+        time_column, times = _detect_time_column(modeled, series, parser)
     if time_column and times is not None:
         time_source = f"{time_column.name} orders the rows"
         if isinstance(time_column, DateColumn):
-            candidates = [column for column in modelled if column.name not in overrides]
+            candidates = [column for column in modeled if column.name not in overrides]
             for name in _find_calendar_columns(candidates, series, times, parser):
                 excluded[name] = f"a calendar field of {time_column.name}"
-            modelled = [column for column in modelled if column.name not in excluded]
+            modeled = [column for column in modeled if column.name not in excluded]
         times = fill_missing_times(times)
     batch_column = None
     if name := roles.get("batch", ""):
         batch_column = fit_batch_column(name, series[name], parser, total_count)
         if types[name] is not DateColumn:
             excluded.setdefault(name, "the batch")
-            modelled = [column for column in modelled if column.name != name]
+            modeled = [column for column in modeled if column.name != name]
     elif not options.batch:
         group = roles.get("group")
         group_column = fit_date_column(group, series[group], parser) if group else None
-        date_columns = [group_column, *([time_column] if time_column else modelled)]
+        date_columns = [group_column, *([time_column] if time_column else modeled)]
         batch_column = detect_batch_column(date_columns, series, parser, total_count)
-    if not modelled:
+    if not modeled:
         reasons = format_list([f"{name} is {reason}" for name, reason in excluded.items()], 4)
         raise OddbitsError(
             f"{first.name} has no column to model: {reasons}; --type sets the type of a column"
@@ -117,7 +117,7 @@ def fit_schema(data: Any, options: ReadOptions) -> tuple[Schema, TrainingSet]:
     schema = Schema(
         first.names,
         first.has_header,
-        modelled,
+        modeled,
         excluded,
         id=roles.get("id"),
         time_column=time_column,
@@ -128,14 +128,14 @@ def fit_schema(data: Any, options: ReadOptions) -> tuple[Schema, TrainingSet]:
         separator=options.separator,
         sheet=None if options.sheet is None else str(options.sheet),
         overridden_columns=[_resolve_name(name, first) for name in options.types],
-        intervals=_fit_intervals(modelled, series, parser),
+        intervals=_fit_intervals(modeled, series, parser),
     )
-    indices = locate_columns(schema.modelled_names, names, first.name)
+    indices = locate_columns(schema.modeled_names, names, first.name)
     batch = schema.encode(cells[:, indices], parser)
     schema.discrete_features = _find_discrete_features(batch, schema.space.levels)
     batch = schema.remove_rounding_errors(batch)
     has_missing = np.isnan(batch).any(axis=0)[schema.feature_offsets]
-    schema.nullable_columns = list(compress(schema.modelled_names, has_missing))
+    schema.nullable_columns = list(compress(schema.modeled_names, has_missing))
     groups = find_duplicate_origins(batch, schema.space)
     if group := roles.get("group"):
         groups = _encode_groups(get_column(cells, names.index(group)))[groups]

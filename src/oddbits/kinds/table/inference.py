@@ -131,7 +131,7 @@ def _fit_numeric(
             return reason
         if is_monotonic(values) and len(np.unique(values)) > MIN_DISTINCT_COUNT:
             warn(
-                f"the rows are sorted by {name}, which is modelled as a number; if it only "
+                f"the rows are sorted by {name}, which is modeled as a number; if it only "
                 f"numbers the rows, use --type '{name}=id'"
             )
     return column.fit_missing_tokens(cells.filter(np.isinf(parsed)), parser.options.seed)

@@ -150,7 +150,7 @@ class Table(Kind, tag="kind.table"):
 
     def describe(self) -> dict[str, str]:
         descriptions = {
-            name: f"not modelled: {cause}" for name, cause in self.schema.excluded_columns.items()
+            name: f"not modeled: {cause}" for name, cause in self.schema.excluded_columns.items()
         }
         descriptions |= {column.name: column.describe() for column in self.schema.columns}
         for name in self.schema.overridden_columns:
@@ -196,7 +196,7 @@ class Table(Kind, tag="kind.table"):
         if terms is not None:
             bits = np.add.reduceat(terms, schema.feature_offsets, axis=1) / -np.log(2)
             bits = bits[:, : len(schema.columns)]
-        return [Preview(*pair, schema.modelled_names) for pair in zip(cells, bits, strict=True)]
+        return [Preview(*pair, schema.modeled_names) for pair in zip(cells, bits, strict=True)]
 
     def _apply_stored_options(self, data: Any, options: ReadOptions) -> ReadOptions:
         """Add the separator and sheet of `fit`, unless `data` lacks the columns with them."""

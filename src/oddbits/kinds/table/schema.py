@@ -48,7 +48,7 @@ class Schema(Stored, tag="schema"):
     has_header: bool
     columns: list[Column]
     excluded_columns: dict[str, str] = field(default_factory=dict)
-    """For each column that is not modelled, the reason."""
+    """For each column that is not modeled, the reason."""
     id: str | None = None
     decimal: str | None = None
     """The decimal separator, if it was given or if the numbers contained commas."""
@@ -64,7 +64,7 @@ class Schema(Stored, tag="schema"):
     nullable_columns: list[str] = field(default_factory=list)
     """The columns that had missing cells."""
     time_column: Column | None = None
-    """The column that orders the rows. If `--time` named it, it is validated but not modelled."""
+    """The column that orders the rows. If `--time` named it, it is validated but not modeled."""
     batch_column: Column | None = None
     """The column that labels the batches that `drift` compares."""
     discrete_features: list[int] = field(default_factory=list)
@@ -81,7 +81,7 @@ class Schema(Stored, tag="schema"):
     def column_indices(self) -> dict[Column, int]:
         """The index of the cell of each column, and of the end of each interval."""
         indices = {column: index for index, column in enumerate(self.columns)}
-        return indices | {item: self.modelled_names.index(item.end) for item in self.intervals}
+        return indices | {item: self.modeled_names.index(item.end) for item in self.intervals}
 
     @cached_property
     def feature_offsets(self) -> list[int]:
@@ -98,23 +98,23 @@ class Schema(Stored, tag="schema"):
         return Space("table", (len(levels),), np.array(levels, np.int64), np.array(resolutions))
 
     @cached_property
-    def modelled_names(self) -> list[str]:
+    def modeled_names(self) -> list[str]:
         return [column.name for column in self.columns]
 
     @property
     def expected_names(self) -> list[str]:
         """The names to look for in a file's header."""
-        return self.modelled_names if self.has_header else []
+        return self.modeled_names if self.has_header else []
 
     @cached_property
     def is_numeric(self) -> bool:
         return all(isinstance(column, NumericColumn) for column in self.columns)
 
     def locate_columns(self, source: TableSource) -> tuple[list[str], list[int]]:
-        """Return the names of the columns of `source`, and the indices of the modelled ones."""
+        """Return the names of the columns of `source`, and the indices of the modeled ones."""
         source.add_absent_columns(self.nullable_columns)
-        names = align_names(source, self.names, self.has_header, self.modelled_names)
-        return names, locate_columns(self.modelled_names, names, source.name)
+        names = align_names(source, self.names, self.has_header, self.modeled_names)
+        return names, locate_columns(self.modeled_names, names, source.name)
 
     def read(self, source: TableSource, options: ReadOptions) -> Iterator[Chunk]:
         """Encode the rows of `source`. Integer ids start at 0 in each chunk."""
@@ -122,7 +122,7 @@ class Schema(Stored, tag="schema"):
         if source.is_first_partition:
             self._warn_of_unmatched_names(source, names, options)
         id_indices = self._locate_id(source, names, options)
-        time_indices = self._locate_unmodelled_time(names)
+        time_indices = self._locate_unmodeled_time(names)
         indices += time_indices
         parsed_columns = [*self.columns, *filter(None, [self.time_column] * len(time_indices))]
         batch_column = self.batch_column if options.batch else None
@@ -150,7 +150,7 @@ class Schema(Stored, tag="schema"):
             yield chunk
 
     def encode(self, cells: Cells, parser: CellParser) -> Batch:
-        """Encode `cells`, whose first columns are the modelled ones in order."""
+        """Encode `cells`, whose first columns are the modeled ones in order."""
         if isinstance(cells, np.ndarray) and cells.dtype == object:
             values = [
                 column.parse_objects(column_cells, parser)
@@ -205,14 +205,14 @@ class Schema(Stored, tag="schema"):
         features = np.unique(self.discrete_features)
         return features, 1 / self.space.resolution[features]
 
-    def _locate_unmodelled_time(self, names: Sequence[str]) -> list[int]:
+    def _locate_unmodeled_time(self, names: Sequence[str]) -> list[int]:
         """Return the index of the `--time` column, if the table has it."""
-        if not self.time_column or self.time_column.name in self.modelled_names:
+        if not self.time_column or self.time_column.name in self.modeled_names:
             return []
         return match_columns([self.time_column.name], names)[0][:1]
 
     def _reject_invalid_times(self, cell_chunk: CellChunk, parser: CellParser) -> CellChunk:
-        """Add an error for each row whose `--time` cell, after the modelled ones, is invalid."""
+        """Add an error for each row whose `--time` cell, after the modeled ones, is invalid."""
         assert self.time_column
         cells = to_frame(cell_chunk.cells[:, [len(self.columns)]]).to_series()
         rows = np.flatnonzero(np.isinf(parse_times(self.time_column, cells, parser))).tolist()
@@ -289,12 +289,12 @@ def create_parser(
 
 
 def align_names(
-    source: TableSource, names: list[str], has_header: bool, modelled_names: list[str]
+    source: TableSource, names: list[str], has_header: bool, modeled_names: list[str]
 ) -> list[str]:
     """Return the names of `source`, or the training names if either table has no header."""
     if source.has_header and has_header:
         return source.names
-    for candidate in (names, modelled_names):
+    for candidate in (names, modeled_names):
         if len(source.names) == len(candidate):
             return candidate
     raise OddbitsError(

@@ -55,7 +55,7 @@ class TableScore(Score, tag="score.table"):
 
 @default_score("table")
 def build_table_score(choice: Choice) -> Score:
-    """Combine the neighbour distance with statistics of single cells, which a distance dilutes.
+    """Combine the neighbor distance with statistics of single cells, which a distance dilutes.
 
     Those are the least probable cell, the most surprising violation of a relationship, and the cell
     that conflicts most with its row. If the chosen model does not give the last, its likelihood

@@ -107,7 +107,7 @@ class Calendar:
         is_change = values[1:] != values[:-1]
         if not np.isfinite(values).all() or (is_change & (np.diff(self._times) == 0)).any():
             return False
-        # A field that is constant in training, or a season, can be recognised only by its name.
+        # A field that is constant in training, or a season, can be recognized only by its name.
         if not CALENDAR_WORDS.isdisjoint(split_name(name)[-1:]):
             return bool(is_change.sum() <= self._day_count // 7 + 1)
         if not is_change.any():

@@ -154,7 +154,7 @@ class ExternalModel(Model, register=False):
             return samples.to_numpy()
         if missing_columns := [column for column in columns if column not in samples]:
             raise OddbitsError(
-                f"the model requires column {missing_columns[0]!r}, which is not a modelled column"
+                f"the model requires column {missing_columns[0]!r}, which is not a modeled column"
             )
         return samples[list(columns)]
 

@@ -29,7 +29,7 @@ KERNEL_BLOCK_SIZE = 2_048
 class Mixture(Model, tag="model.mixture"):
     """A mixture of linear autoregressions that codes each cell at its recorded resolution.
 
-    P(x) = Σₖ πₖ Πⱼ Pₖ(xⱼ | earlier cells), with discretised logistics for numbers. Held-out
+    P(x) = Σₖ πₖ Πⱼ Pₖ(xⱼ | earlier cells), with discretized logistics for numbers. Held-out
     likelihood selects the number of components. A wide table is split into independent blocks of
     adjacent columns. An image is treated as a row of pixel values.
 
@@ -58,7 +58,7 @@ class Mixture(Model, tag="model.mixture"):
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         validate_integer("components", self.components, 1)
         batch = draw_training_rows(
-            batch, training, MAX_ROW_COUNT if space.form == "image" else len(batch)
+            batch, space, training, MAX_ROW_COUNT if space.form == "image" else len(batch)
         )
         rows, levels, resolution = convert_to_table(batch, space)
         fitted = replace(self, space=space, column_blocks=[], miss_rates=[])

@@ -24,7 +24,7 @@ NODES = UNIT_LOGISTIC_SCALE * np.log(_NODE_QUANTILES / (1 - _NODE_QUANTILES))
 class CellAttribution:
     """Predicts each column from all the others, using the components' precision matrices.
 
-    Missing, extreme and suspect cells are marginalised out, so that one anomalous cell does not
+    Missing, extreme and suspect cells are marginalized out, so that one anomalous cell does not
     implicate the cells that are correlated with it.
     """
 

@@ -1,4 +1,4 @@
-"""A normalised autoregressive distribution of a row with a moderate number of columns."""
+"""A normalized autoregressive distribution of a row with a moderate number of columns."""
 
 __lazy_modules__ = ["oddbits.models.mixture.kernel"]
 
@@ -29,7 +29,7 @@ class Autoregression(Stored, tag="autoregression"):
     """P(x) = Σₖ πₖ Πⱼ [tⱼ Qₖⱼ(xⱼ | earlier cells) + (1 − tⱼ) Pⱼ(xⱼ)], over cells in integer steps.
 
     Each component regresses a column on the earlier ones, using the Cholesky factor of a Gaussian's
-    covariance. Q is a discretised logistic around the prediction or, for a category, the normalised
+    covariance. Q is a discretized logistic around the prediction or, for a category, the normalized
     predicted indicators. Pⱼ is the column's histogram, which covers heavy tails and missing or
     invalid cells. tⱼ is the `regression_weight`.
     """

@@ -78,10 +78,10 @@ def evaluate_tiles(
                 raise ValueError("feature_offsets must increase")
             is_category, cell = feature_parameters[0, first] >= 0, load(cells, column)
             for feature in range(first, end):
-                level, centre = feature_parameters[0, feature], feature_parameters[1, feature]
+                level, center = feature_parameters[0, feature], feature_parameters[1, feature]
                 scale, bound = feature_parameters[2, feature], feature_parameters[3, feature]
                 value = where(cell == level, 1, 0) if is_category else cell
-                value = minimum(maximum((value - centre) / scale, -max_feature), max_feature)
+                value = minimum(maximum((value - center) / scale, -max_feature), max_feature)
                 # An invalid category matches no indicator, and any other non-finite cell is 0.
                 value = where(cell == cell if is_category else cell < np.inf, value, 0)
                 store(features, feature, value)
@@ -109,11 +109,11 @@ def evaluate_tiles(
                         other += load(clipped, first - 1) * slopes[component, feature, first - 1]
                     predicted += other
                     if is_category:
-                        centre, scale = (
+                        center, scale = (
                             feature_parameters[1, feature],
                             feature_parameters[2, feature],
                         )
-                        indicator = maximum(predicted * scale + centre, min_indicator)
+                        indicator = maximum(predicted * scale + center, min_indicator)
                         total += indicator
                         selected += where(cell == feature_parameters[0, feature], indicator, 0)
                 if is_category:
