@@ -1,6 +1,6 @@
 """Accuracy and false alarms of the default table detector, beside PyOD's.
 
-    python benchmarks/tables.py DATA [accuracy] [ablation] [alarms] [cells] [speed]
+    python benchmarks/tables.py DATA [accuracy] [verdicts] [ablation] [alarms] [cells] [speed]
 
 DATA holds ADBench's tables as adbench/*.npz, of which every third was kept aside while tuning, and
 csv/{penguins,bike_day,winequality-red}.csv.
@@ -87,15 +87,33 @@ def score_components(
         yield model.name, -compute_statistics(model, "log_prob")["log_prob"]
 
 
+def split_rows(path: Path, seed: int) -> tuple[Array, Array, Array]:
+    """Return the training rows, the test inliers and the test outliers."""
+    rng = np.random.default_rng(seed)
+    inliers, outliers = (rng.permutation(rows) for rows in load_rows(path))
+    half = len(inliers) // 2
+    return inliers[:half][:4_000], inliers[half:][:2_000], outliers[:1_000]
+
+
+def measure_verdicts(data: Path) -> None:
+    """Print the AUROC, false-alarm rate and recall at the default alpha, for the first seed."""
+    records = {}
+    for path in list_tables(data):
+        training_rows, inliers, outliers = split_rows(path, SEEDS[0])
+        detector = Detector(random_state=SEEDS[0]).fit(training_rows)
+        result = detector.assess(np.concatenate([inliers, outliers]))
+        rates = map(np.mean, np.split(result.flagged, [len(inliers)]))
+        records[path.stem] = [auroc(*np.split(result.score, [len(inliers)])), *rates]
+    frame = pd.DataFrame(records, index=["auroc", "false alarms", "recall"]).T
+    print(pd.concat([frame, frame.agg(["mean"])]).round(3).to_string())
+
+
 def compare_scorers(data: Path, scorers: Scorers) -> None:
     records = []
     for index, path in enumerate(list_tables(data)):
         for seed in SEEDS:
-            rng = np.random.default_rng(seed)
-            inliers, outliers = (rng.permutation(rows) for rows in load_rows(path))
-            half = len(inliers) // 2
-            training_rows, inliers = inliers[:half][:4_000], inliers[half:][:2_000]
-            test_rows = np.concatenate([inliers, outliers[:1_000]])
+            training_rows, inliers, outliers = split_rows(path, seed)
+            test_rows = np.concatenate([inliers, outliers])
             part = "kept aside" if index % 3 == 2 else "tuning"
             for name, scores in scorers(training_rows, test_rows, seed):
                 records.append(
@@ -189,6 +207,7 @@ def measure_scoring_cost(data: Path) -> None:
 
 PARTS = {
     "accuracy": lambda data: compare_scorers(data, score_detectors),
+    "verdicts": measure_verdicts,
     "ablation": lambda data: compare_scorers(data, score_components),
     "alarms": measure_false_alarms,
     "cells": measure_swapped_cells,

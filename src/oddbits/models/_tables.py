@@ -14,13 +14,9 @@ STRAY_FACTOR, MAX_STRAY_FRACTION = 20, 0.15
 MAX_MEDIAN_SAMPLE_COUNT = 1_000
 
 
-def draw_training_rows(
-    batch: Batch, space: Space, training: Training, max_count: int | None = None
-) -> Batch:
-    """Replace strays, and apply `training.perturb`. With `max_count`, shuffle and subsample too."""
+def draw_training_rows(batch: Batch, training: Training, max_count: int | None = None) -> Batch:
+    """Apply `training.perturb` if it is set. With `max_count`, also shuffle and subsample."""
     rng = np.random.default_rng(training.seed)
-    if space.form == "table":
-        batch = replace_strays(batch, space.levels == 0)
     if training.perturb:
         copy_count = min(math.ceil(2_000 / len(batch)), 8)
         batch = training.perturb(np.concatenate([batch] * copy_count), rng)
@@ -28,17 +24,17 @@ def draw_training_rows(
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def replace_strays(rows: Array, is_numeric: Array) -> Array:
+def replace_strays(rows: Batch, space: Space) -> Batch:
     """Replace stray numbers by their column's median, so that they set neither range nor scale.
 
     Up to log₂ N cells of a column are strays if they are `STRAY_FACTOR` times as far from the
     median as every other cell, and are at most `MAX_STRAY_FRACTION` of those that differ from it.
 
-    >>> replace_strays(np.c_[[*range(9), 1e6]], np.array([True]))[-2:, 0]
+    >>> replace_strays(np.c_[[*range(9), 1e6]], Space("table", (1,), np.zeros(1)))[-2:, 0]
     array([8., 5.])
     """
     result, ranks = rows, np.arange(1, math.ceil(math.log2(len(rows) + 1)) + 1)
-    for index in np.flatnonzero(is_numeric):
+    for index in np.flatnonzero(space.levels == 0) if space.form == "table" else ():
         column = rows[:, index].copy()
         if not len(values := column[np.isfinite(column)]):
             continue

@@ -12,7 +12,12 @@ from oddbits.core.errors import validate_number
 from oddbits.core.model import Likelihood, Model, Training
 from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
-from oddbits.models._tables import convert_to_table, draw_training_rows, get_max_stored_count
+from oddbits.models._tables import (
+    convert_to_table,
+    draw_training_rows,
+    get_max_stored_count,
+    replace_strays,
+)
 from oddbits.numerics.blocks import map_blocks
 from oddbits.numerics.gaussians import log_sum_exp
 from oddbits.numerics.metric import Standardizer
@@ -58,7 +63,9 @@ class Kde(Model, tag="model.kde"):
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         validate_number("width", self.width, 0, 1e30)
-        samples = draw_training_rows(batch, space, training, get_max_stored_count(space))
+        samples = draw_training_rows(
+            replace_strays(batch, space), training, get_max_stored_count(space)
+        )
         fitted = replace(
             self,
             space=space,

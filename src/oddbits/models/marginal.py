@@ -10,7 +10,7 @@ import numpy as np
 from oddbits.core.model import Likelihood, Model, Training
 from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
-from oddbits.models._tables import convert_to_table, draw_training_rows
+from oddbits.models._tables import convert_to_table, draw_training_rows, replace_strays
 from oddbits.numerics.blocks import map_blocks
 from oddbits.numerics.histograms import TYPICAL_QUANTILES, Histograms
 
@@ -41,7 +41,7 @@ class Marginal(Model, tag="model.marginal"):
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         rows, levels, resolution = convert_to_table(
-            draw_training_rows(batch, space, training), space
+            draw_training_rows(replace_strays(batch, space), training), space
         )
         histograms = Histograms.fit(rows, levels, resolution)
         return replace(self, histograms=histograms, trending_columns=[*training.trending_columns])

@@ -11,7 +11,7 @@ from oddbits.core.errors import validate_number
 from oddbits.core.model import Model, Training
 from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
-from oddbits.models._tables import draw_training_rows, get_max_stored_count
+from oddbits.models._tables import draw_training_rows, get_max_stored_count, replace_strays
 from oddbits.numerics.blocks import map_blocks
 from oddbits.numerics.metric import LearnedMetric, Standardizer, select_probes
 from oddbits.numerics.neighbours import NeighbourIndex
@@ -56,7 +56,9 @@ class NearestNeighbours(Model, tag="model.neighbours"):
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         validate_number("whitened_weight", self.whitened_weight, 0, 1_000)
         validate_number("rank_weight", self.rank_weight, 0, 1_000)
-        rows = draw_training_rows(batch, space, training, get_max_stored_count(space))
+        rows = draw_training_rows(
+            replace_strays(batch, space), training, get_max_stored_count(space)
+        )
         standardizer = Standardizer.fit(rows, space.levels)
         points = standardizer.transform_clipped(rows)
         metric = LearnedMetric.fit(points, self.whitened_weight, self.rank_weight)

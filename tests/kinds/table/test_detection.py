@@ -105,6 +105,6 @@ def test_accidental_duplicates_do_not_inflate_false_alarms():
 def test_stray_training_cells_do_not_widen_a_small_column(stray_count):
     rows = np.random.default_rng(0).normal(50, 10, (160, 2)).round(1)
     rows[:stray_count, 0] *= 1e6
-    detector = Detector().fit(rows[:60])
+    detector = Detector(alpha=0.05).fit(rows[:60])
     assert detector.assess(rows[60:]).flagged.mean() < 0.15
     assert detector.assess(rows[60:] * [100, 1]).flagged.all()

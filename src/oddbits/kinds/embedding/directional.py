@@ -37,7 +37,7 @@ class Directional(Model, tag="model.directional"):
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         max_count = min(MAX_TRAINING_COUNT, MAX_TRAINING_VALUE_COUNT // batch.shape[1])
-        points = draw_training_rows(batch, space, training, max_count).astype(np.float32)
+        points = draw_training_rows(batch, training, max_count).astype(np.float32)
         rng = np.random.default_rng(training.seed)
         return replace(self, density=EmbeddingDensity.fit(points, rng))
 

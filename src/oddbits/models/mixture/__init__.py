@@ -11,7 +11,7 @@ from oddbits.core.errors import validate_integer
 from oddbits.core.model import Likelihood, Model, Training
 from oddbits.core.space import Array, Batch, Form, Space
 from oddbits.core.stored import learned
-from oddbits.models._tables import convert_to_table, draw_training_rows
+from oddbits.models._tables import convert_to_table, draw_training_rows, replace_strays
 from oddbits.models.mixture.attribution import CellAttribution
 from oddbits.models.mixture.autoregression import Autoregression
 from oddbits.numerics.blocks import get_even_block_size, map_blocks
@@ -58,7 +58,9 @@ class Mixture(Model, tag="model.mixture"):
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         validate_integer("components", self.components, 1)
         batch = draw_training_rows(
-            batch, space, training, MAX_ROW_COUNT if space.form == "image" else len(batch)
+            replace_strays(batch, space),
+            training,
+            MAX_ROW_COUNT if space.form == "image" else len(batch),
         )
         rows, levels, resolution = convert_to_table(batch, space)
         fitted = replace(self, space=space, column_blocks=[], miss_rates=[])
