@@ -59,7 +59,7 @@ def compare_batches(
     is_holdout = is_repeated.sum() >= max(3, min(len(past), len(batches)) / 2)
     weekdays, total_count = get_weekdays(batches.days), batches.row_counts.sum()
     if len(batches) > 1 and (is_holdout or _count_days(past, batches) <= MAX_SINGLE_BATCH_RATIO):
-        main = batches.row_counts.argmax()
+        main = int(batches.row_counts.argmax())
         main_fraction = batches.row_counts[main] / total_count
         label = labels[main] if main_fraction > 0.5 else f"{labels[0]} to {labels[-1]}"
         weekdays = np.array([weekdays[main] if main_fraction >= MIN_DAY_FRACTION else -1])

@@ -56,7 +56,7 @@ def find_absent_days(past: BatchHistory, batches: BatchHistory) -> Iterator[Fail
     days = batches.days[(batches.days > past.days[-1]) & (batches.row_counts >= MIN_ROW_COUNT)]
     if not len(is_absent) or len(days) < 2:
         return
-    outage_count = np.count_nonzero(np.diff(is_absent * 1, prepend=0) == 1)
+    outage_count = int(np.count_nonzero(np.diff(is_absent * 1, prepend=0) == 1))
     absent_fraction = max(outage_count - 1, 0) / len(is_absent)
     for start, stop in pairwise(
         batches.days[(batches.days >= days[0]) & (batches.days <= days[-1])]
