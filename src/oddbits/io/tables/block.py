@@ -43,7 +43,7 @@ class Block:
         for index in range(min(width, MAX_TYPED_COLUMN_COUNT)):
             votes: Counter[CellType] = Counter()
             for key in keys:
-                votes[key[1][index]] += weights[key] + patterns[key] / 2
+                votes[key[1][index]] += 2 * weights[key] + patterns[key]
             votes[CellType.MISSING] = 0
             if (cell_type := max(votes, key=votes.__getitem__)).is_value():
                 column_types[index] = cell_type

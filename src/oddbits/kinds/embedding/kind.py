@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice, tee
 from pathlib import Path
 from statistics import mode
 from typing import Any, Self
@@ -66,12 +66,10 @@ class Embeddings(Kind, tag="kind.embedding"):
     @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:
         reader = VectorReader(options)
-        chunks, head = reader.read(data), []
-        while sum(len(chunk.vectors) for chunk in head) < HEAD_ROW_COUNT and (
-            chunk := next(chunks, None)
-        ):
-            head.append(chunk)
-        vectors = [vector for chunk in head for vector in chunk.vectors[:HEAD_ROW_COUNT]]
+        head_chunks, chunks = tee(reader.read(data))
+        rows = chain.from_iterable(chunk.vectors for chunk in head_chunks)
+        vectors: list[Array | str] = list(islice(rows, HEAD_ROW_COUNT))
+        del head_chunks, rows  # `tee` would otherwise keep every chunk.
         if not (lengths := list(map(len, select_readable(vectors)))):
             cause = vectors[0] if vectors else "the data is empty"
             hint = "; if a delimited file was split at the wrong character, use --separator"
@@ -81,7 +79,7 @@ class Embeddings(Kind, tag="kind.embedding"):
             "the vector length", mode(lengths), 2, MAX_DIMENSION_COUNT
         )
         max_count = min(MAX_TRAINING_COUNT, MAX_TRAINING_VALUE_COUNT // dimension_count)
-        records = _iterate_records(encode_chunks(chain(head, chunks), dimension_count))
+        records = _iterate_records(encode_chunks(chunks, dimension_count))
         samples, total_count = sample_reservoir(
             records, options.sample or max_count, options.seed, np.concatenate
         )

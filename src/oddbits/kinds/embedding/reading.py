@@ -125,7 +125,9 @@ def encode_chunks(chunks: Iterable[VectorChunk], dimension_count: int) -> Iterat
             np.array(ids, object) if ids else np.arange(offset, offset + len(matrix)),
             encode_vectors(np.delete(matrix, list(errors), 0) if errors else matrix),
             dict(sorted(errors.items())),
-            np.delete(np.array(groups or [None] * len(matrix), object), list(errors)),
+            np.delete(
+                np.array(groups, object) if groups else np.full(len(matrix), None), list(errors)
+            ),
         )
         offset += len(matrix)
 
