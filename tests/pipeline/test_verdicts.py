@@ -47,9 +47,9 @@ def generate_series(sources, rng):
 
 
 def generate_vectors(sources, rng):
-    centers = np.random.default_rng(0).normal(size=(4, 24))
-    centers[STRAY] = -centers[USUAL]
-    return centers[sources] + rng.normal(0, 0.3, (len(sources), 24))
+    centers = np.random.default_rng(0).normal(size=(7, 24))
+    topics = np.where(sources == USUAL, rng.choice([0, 4, 5, 6], len(sources)), sources)
+    return centers[topics] + rng.normal(0, 0.3, (len(sources), 24))
 
 
 def generate_text(sources, rng):

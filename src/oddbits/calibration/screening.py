@@ -19,8 +19,8 @@ MIN_BLOCK_SIZE = 4
 MIN_QUIET_COUNT = 32
 SCORE_MARGIN = 6.0
 """In units of the tail's scale, so that an exponential tail exceeds it with probability e⁻⁶."""
-TIED_SCALE = 3.0
-"""Ties show no scale. The scores that tie, as at 0 for a known log line, are sums of surprisals."""
+TIED_SCALE = 0.75
+"""In nats. It applies if the typical tail ties, as at 0 for known log lines."""
 COUNT_MARGIN = 3.0
 """In standard deviations of a Poisson count."""
 MIN_CHANGED_FRACTION = 0.1

@@ -90,6 +90,10 @@ class Score(Stored, ABC):
     def __call__(self, evidence: Evidence) -> Array:
         """Return one score for each sample."""
 
+    def compute_linear_scores(self, evidence: Evidence) -> Array:
+        """Return the scores in about nats with an uncompressed tail, to find outlying samples."""
+        return self(evidence)
+
     def localize(self, evidence: Evidence) -> Array | None:
         """Return N×h×w anomaly maps, in which inliers rarely exceed 1; or None if it has none."""
         return None

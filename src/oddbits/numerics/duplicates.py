@@ -16,7 +16,7 @@ MAX_PROBED_BLOCK_COUNT = 4
 PROBE_COUNT = 768
 NEIGHBOUR_COUNT = 64
 """The maximum size of a cluster of near duplicates."""
-MAX_RELATIVE_RADIUS = 0.6
+MAX_RELATIVE_RADIUS = 0.4
 """The maximum radius of a cluster, relative to the RMS distance between two points."""
 DETECTION_SURPRISAL = 9.0
 LINK_SURPRISAL = 5.0

@@ -15,6 +15,8 @@ from oddbits.numerics.column_encoder import ColumnEncoder
 from oddbits.numerics.duplicates import find_distinct_points, find_near_duplicates, merge_groups
 
 MIN_GROUP_COUNT = 4
+MIN_CLUSTER_COUNT = 12
+"""Fewer clusters are the modes of the distribution, to which new samples belong too."""
 MAX_POINT_WIDTH = 64
 MAX_ENCODER_ROW_COUNT = 2_000
 BLOCK_VALUE_COUNT = 2**20
@@ -75,7 +77,8 @@ def detect_dependence(batch: Batch, groups: Array, space: Space) -> tuple[Array,
     points, continuous = _compute_points(batch, space)
     # If most samples recur by chance, they lie on a lattice, and new samples are as close to them.
     if len(find_distinct_points(points)) >= MIN_DISTINCT_FRACTION * len(np.unique(groups)):
-        groups = merge_groups(groups, find_near_duplicates(points, continuous))
+        merged = merge_groups(groups, find_near_duplicates(points, continuous))
+        groups = merged if merged.max() + 1 >= MIN_CLUSTER_COUNT else groups
     first_rows = np.sort(np.unique(groups, return_index=True)[1])[:MAX_SERIES_LENGTH]
     return groups, is_serially_correlated(points[first_rows])
 

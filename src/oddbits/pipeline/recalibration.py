@@ -19,7 +19,7 @@ from oddbits.numerics.sampling import sample_reservoir
 from oddbits.pipeline.baseline import add_drift_baseline
 from oddbits.pipeline.batches import add_batch_history
 from oddbits.pipeline.calibrating import select_calibration_statistics
-from oddbits.pipeline.fitted import FittedDetector
+from oddbits.pipeline.fitted import FittedDetector, clip_scores
 from oddbits.pipeline.fitting import MIN_SAMPLE_COUNT
 from oddbits.pipeline.recall import add_planted_faults, compute_recalls, count_planted_samples
 
@@ -70,7 +70,7 @@ def _calibrate_samples(fitted: FittedDetector, data: Any, options: ReadOptions) 
         records = np.random.default_rng(options.seed).permutation(records)
     statistics = {name: np.array(records[name]) for name in records.dtype.names or ()}
     features, scores = statistics.pop("drift_features"), statistics["score"]
-    is_outlying = find_outlying_scores(scores)
+    is_outlying = find_outlying_scores(statistics.pop("linear_score"))
     calibrated = replace(
         fitted,
         calibration=build_calibration(scores, statistics["dimensions"], is_outlying, "held-out"),
@@ -101,6 +101,7 @@ def _compute_records(fitted: FittedDetector, batch: Batch) -> Array:
     """Return a structured array of each sample's calibration statistics and drift features."""
     evidence = fitted.compute_evidence(batch)
     columns = select_calibration_statistics(evidence, fitted.score(evidence))
+    columns["linear_score"] = clip_scores(fitted.score.compute_linear_scores(evidence))
     columns["drift_features"] = fitted.kind.compute_drift_features(batch)
     dtype = [(name, values.dtype, values.shape[1:]) for name, values in columns.items()]
     return np.rec.fromarrays(list(columns.values()), dtype)

@@ -60,16 +60,18 @@ class ScoreFitter:
         examples, mask = self.cross_fit.examples, mask[self.cross_fit.score_training_mask]
         return self.score.fit(examples[mask] if mask.any() else examples)
 
-    def compute_scores(self, mask: Array) -> Array:
+    def compute_scores(self, mask: Array, is_linear: bool = False) -> Array:
         """Return M scores from fits on `mask`. If all samples may train, they are cross-fitted."""
         evidence, groups = self.cross_fit.evidence, self.cross_fit.held_out.groups
-        if not self.is_cross_fitted:
-            return clip_scores(self.fit(mask)(evidence))
-        rng = np.random.default_rng([self.cross_fit.examples.seed, 1])
+        folds = [(mask, np.ones_like(mask))]
+        if self.is_cross_fitted:
+            rng = np.random.default_rng([self.cross_fit.examples.seed, 1])
+            folds = [(mask & ~fold, fold) for fold in split_folds(groups, SCORE_FOLD_COUNT, rng)]
         scores = np.empty(len(mask))
-        for fold in split_folds(groups, SCORE_FOLD_COUNT, rng):
-            training_mask = mask & ~fold if (mask & ~fold).any() else ~fold
-            scores[fold] = self.fit(training_mask)(select_rows(evidence, fold))
+        for training_mask, fold in folds:
+            score = self.fit(training_mask if training_mask.any() else ~fold)
+            evaluate = score.compute_linear_scores if is_linear else score
+            scores[fold] = evaluate(select_rows(evidence, fold))
         return clip_scores(scores)
 
     @cached_property
@@ -83,7 +85,8 @@ class ScoreFitter:
         if self.score.requires_fit and len(self.order) >= MIN_SCREENED_COUNT:
             scores = clip_scores(self.fit(mask)(self.cross_fit.evidence))
             mask = self._expand_mask(select_quiet_blocks(scores[self.order]))
-        return self._expand_mask(find_outlying_scores(self.compute_scores(mask)[self.order]))
+        scores = self.compute_scores(mask, is_linear=True)
+        return self._expand_mask(find_outlying_scores(scores[self.order]))
 
     @property
     def is_steady(self) -> Array:

@@ -119,8 +119,13 @@ class HarmonicCombination(Combination, tag="score.harmonic-combination"):
         )
 
     def __call__(self, evidence: Evidence) -> Array:
-        log_weights = np.log(self.weights or 1 / len(self.members))
-        return np.logaddexp.reduce(self.compute_surprisals(evidence) + log_weights, 1)
+        return self._combine(self.compute_surprisals(evidence))
+
+    def compute_linear_scores(self, evidence: Evidence) -> Array:
+        return self._combine(super().compute_surprisals(evidence))
+
+    def _combine(self, surprisals: Array) -> Array:
+        return np.logaddexp.reduce(surprisals + np.log(self.weights or 1 / len(self.members)), 1)
 
 
 def _fit_robust_tail(scores: Array) -> TailEstimator:

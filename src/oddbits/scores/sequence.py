@@ -12,6 +12,9 @@ from oddbits.scores.by_length import LengthNormalized
 from oddbits.scores.combination import Combination
 from oddbits.scores.likelihood import Ratio, Statistic
 
+SCORE_PER_NAT = 4.0
+"""About the sum of the weights of a combination's members."""
+
 type WeightedScores = list[tuple[Score, float]]
 
 
@@ -36,6 +39,9 @@ class FrequentSampleMask(Score, tag="score.frequent-sample-mask"):
 
     def __call__(self, evidence: Evidence) -> Array:
         return np.where(evidence[self.mask_key], 0.0, self.score(evidence))
+
+    def compute_linear_scores(self, evidence: Evidence) -> Array:
+        return self(evidence) / SCORE_PER_NAT
 
     def replace_score(self, score: Score) -> Self:
         """Return a copy that masks `score`, which is on the scale of one surprisal."""

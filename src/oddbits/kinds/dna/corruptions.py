@@ -43,7 +43,7 @@ READ_CORRUPTIONS = (
     Corruption("poly-A tail", "simpler", _map_reads(_add_poly_a_tail)),
     Corruption("short repeat", "simpler", _map_reads(_repeat_prefix), is_gross=True),
     Corruption("20% substitutions", "more complex", partial(substitute_bases, rate=0.2)),
-    Corruption("random bases", "more complex", _map_reads(_randomize_bases), is_gross=True),
+    Corruption("random bases", "more complex", _map_reads(_randomize_bases)),
     Corruption("shuffled bases", "rearranged", _map_reads(_shuffle_bases)),
     Corruption("read backwards", "rearranged", _map_reads(lambda read, _: read[::-1])),
 )
