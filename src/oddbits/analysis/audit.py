@@ -215,7 +215,8 @@ def _build_score_floor(kind: Kind, batch: Batch, scores: Array) -> Callable[[Bat
     A default value is a repeated feature whose samples mostly rank in the top `MAX_DEFAULT_RANK`.
     Its other samples are plausible only by chance. A sample without one gets −inf.
     """
-    threshold, defaults = np.quantile(scores, 1 - MAX_DEFAULT_RANK), []
+    threshold = np.quantile(scores, 1 - MAX_DEFAULT_RANK)
+    defaults: list[tuple[int, float, float]] = []
     for index, column in enumerate(kind.compute_drift_features(batch).T):
         values, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
         medians = scores[np.lexsort([scores, inverse])][counts.cumsum() - counts // 2 - 1]

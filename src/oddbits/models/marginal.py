@@ -71,8 +71,8 @@ class Marginal(Model, tag="model.marginal"):
             histograms.compute_quantiles(column, TYPICAL_QUANTILES * present)
             for column, present in enumerate(histograms.present)
         ]
-        steps = np.column_stack(steps).clip(histograms.lowest, histograms.highest)
-        return histograms.from_steps(steps).T
+        clipped = np.column_stack(steps).clip(histograms.lowest, histograms.highest)
+        return histograms.from_steps(clipped).T
 
     def _discount_trends(self, steps: Array) -> Array:
         """Move the cells of trending columns towards their training range, by up to its width."""

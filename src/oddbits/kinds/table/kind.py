@@ -92,7 +92,7 @@ class Table(Kind, tag="kind.table"):
                 row_count += len(chunk.ids)
 
     @property
-    def decode(self) -> Callable[[Batch], Any]:  # type: ignore[override]
+    def decode(self) -> Callable[[Batch], Any]:
         """A function that holds the texts of hashed categories, which a copy of the kind omits."""
         columns = [
             replace(column, categories=column.labels)

@@ -59,7 +59,7 @@ def fit_intervals(relationship: Relationship, rows: Array, resolution: float) ->
         for min_count in MIN_KEY_COUNTS:
             if not MIN_ROW_COUNT <= (is_used := key_counts >= min_count).sum() < previous_count:
                 continue
-            used, previous_count = order[is_used], is_used.sum()
+            used, previous_count = order[is_used], int(is_used.sum())
             fitted = _cluster_residuals(
                 replace(relationship, margin=min_margin / (median if is_relative else 1)),
                 rows[used],

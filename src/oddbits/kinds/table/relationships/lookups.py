@@ -51,7 +51,7 @@ def propose_lookups(rows: Array, levels: Array, block: Array) -> Iterator[Relati
 
     indices = np.arange(min(len(rows), 4 * MAX_PAIR_COUNT))
     chance = measure_agreement(indices, indices - 1)
-    kappas = np.array([measure_kappa(feature) for feature in features])
+    kappas = np.array([measure_kappa(feature) for feature in features.tolist()])
     agreements = kappas.max(1)
     thresholds = np.where(is_categorical, MIN_AGREEMENT, MIN_NUMERIC_KEY_AGREEMENT)[:, None]
     proposals = [

@@ -93,7 +93,7 @@ def _select_terms(columns: Array, targets: Array, max_degree: int) -> list[Term]
     """Add terms by orthogonal least squares (Chen et al., 1989), then remove the needless ones."""
     candidates: list[Term] = [(index,) for index in range(columns.shape[1])]
     remainders, residuals = _normalize_rows(columns.T), targets - targets.mean()
-    rounding = ROUNDING_ERROR**2 * (residuals @ residuals) + 1e-300
+    rounding = ROUNDING_ERROR**2 * float(residuals @ residuals) + 1e-300
     terms: list[Term] = [()]
     basis = np.zeros((0, len(targets)))
     while len(terms) <= min(MAX_TERM_COUNT, len(targets) / ROWS_PER_TERM):
