@@ -3,9 +3,12 @@ from datetime import datetime
 from itertools import groupby, pairwise
 
 import numpy as np
+import pandas as pd
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from oddbits.cli.events import open_event_file
 from oddbits.core import events
 from oddbits.core.events import EventMerger, EventPolicy
 from oddbits.core.result import Result
@@ -82,6 +85,20 @@ def test_an_event_is_reported_when_it_opens_and_when_it_closes():
     transitions = [merger.track_result(result[row : row + 1]) for row in range(4)]
     states = [[(event.state, event.count) for event in events] for events in transitions]
     assert states == [[], [("open", 1)], [], [("resolved", 2)]]
+
+
+@pytest.mark.parametrize("name", ["events.csv", "events.tsv.gz"])
+def test_a_live_event_file_is_a_journal_until_the_input_ends(name, tmp_path):
+    def read_states():
+        return pd.read_csv(tmp_path / name, sep=None, engine="python").state.tolist()
+
+    result = build_result([1, 0, 1])
+    with open_event_file(tmp_path / name, is_live=True) as write_result:
+        write_result(result[:1])
+        assert read_states() == ["open"]
+        write_result(result[1:])
+        assert read_states() == ["open", "resolved", "open"]
+    assert read_states() == ["resolved", "open"]
 
 
 def test_flags_with_one_key_merge_across_other_samples():

@@ -6,7 +6,10 @@ import pytest
 import serving
 
 from oddbits import Detector
+from oddbits.analysis.monitor import Monitor
 from oddbits.analysis.monitor.streams import ArrivalClock, MonitorSettings
+from oddbits.server.settings import Settings
+from oddbits.server.streams import ClientStreams
 
 TRAINING_COUNT = 1_500
 
@@ -90,6 +93,14 @@ def test_each_client_has_its_own_stream(detector, items, tmp_path):
     with serving.start_server(detector, tmp_path, monitor=MonitorSettings(10_000)) as client:
         serving.assert_requests_continue_one_stream(client, detector, items)
         assert serving.score(client, [str(tmp_path / "data")])[0]["status"] == "error"
+
+
+def test_each_client_address_has_its_own_default_stream(detector, items, tmp_path):
+    clients = ClientStreams(Monitor(detector.fitted_), Settings(tmp_path), lambda *_: None)
+    names = list(map(clients.get_default_name, ["127.0.0.1", "127.0.0.2"]))
+    first, second = (clients.score_items(items[:50], name) for name in names)
+    assert first == second
+    assert [clients.describe_stream(name)["samples"] for name in names] == [50, 50]
 
 
 def test_command_resumes_from_its_state_file(detector, items, tmp_path, capfd):
