@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import samples
 import xlsxwriter
 from numpy.testing import assert_array_equal
 
 from oddbits import Detector, OddbitsError
 from oddbits.core.options import ReadOptions
 from oddbits.kinds import detect_kind
-from oddbits.kinds.table import Table
 
 RNG = np.random.default_rng(0)
 ROW_COUNT = 120
@@ -104,8 +104,8 @@ def detector():
 @pytest.mark.parametrize("seed", range(30))
 def test_every_layout_gives_the_same_scores(seed, detector, encode, tmp_path):
     path = write_export(seed, tmp_path)
-    assert detect_kind(path) is Table
-    kind, training_set = Table.fit(path, ReadOptions())
+    assert detect_kind(path) is samples.require_kind("table")
+    kind, training_set = samples.require_kind("table").fit(path, ReadOptions())
     assert kind.schema.names == list(TABLE)
     assert_array_equal(training_set.batch, encode(detector.fitted_.kind, TABLE))
     assert_array_equal(detector.score_samples(path), detector.score_samples(TABLE))
@@ -118,7 +118,7 @@ def test_aligned_numbers_below_a_preface_are_a_table(header, write_file, read_ro
     lines = "".join("{:>5}{:>4}{:>9}\n".format(*row) for row in rows)
     path = write_file(preface + header + lines, "monthly.txt")
     names = ["year", "month", "level"] if header else ["column 1", "column 2", "column 3"]
-    assert detect_kind(path) is Table
+    assert detect_kind(path) is samples.require_kind("table")
     assert read_rows(path) == [names, *rows]
 
 

@@ -28,7 +28,7 @@ huggingface_hub = pytest.importorskip("huggingface_hub")
 
 LAYER_OPTIONS = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 COMMIT = "a" * 40
-TEXT_SPACE = KINDS["text"]().space
+TEXT_SPACE = samples.require_kind("text")().space
 
 
 def build_byte_tokenizer():

@@ -17,7 +17,6 @@ from oddbits.cli import run
 from oddbits.core.options import ReadOptions
 from oddbits.core.result import Result
 from oddbits.io.sequences import partition as parts
-from oddbits.kinds import image
 from oddbits.pipeline.stream import ChunkScorer, score_all
 
 dd = pytest.importorskip("dask.dataframe")
@@ -80,7 +79,7 @@ def test_a_cluster_gives_the_same_output_as_one_process(client, directory, capsy
 
 def test_lines_keep_their_numbers_and_images_their_names(client, tmp_path, monkeypatch):
     monkeypatch.setattr(parts, "PARTITION_SIZE", 2_000)
-    monkeypatch.setattr(image, "PARTITION_SIZE", 4)
+    monkeypatch.setattr("oddbits.kinds.image.kind.PARTITION_SIZE", 4)
     (tmp_path / "lines.txt").write_text("\n\n".join(samples.generate_text(300, 1)))
     (tmp_path / "pictures").mkdir()
     for index, pixels in enumerate(samples.generate_images(10, 1, side=5)):
