@@ -29,9 +29,12 @@ from oddbits.io.tables.ordering import sort_by_time
 from oddbits.io.tables.parquet import ParquetFile
 from oddbits.io.tables.pipe import open_pipe
 from oddbits.io.tables.source import TableSource, validate_column_count
+from oddbits.io.tables.textfile import TextFile
 
 __all__ = ["match_table_input", "open_tables", "partition_tables", "write_table_subset"]
 
+MAX_PROBED_COUNT = 100
+"""The number of text files whose first rows stay in memory between two uses."""
 _READERS: dict[str | None, type[TableFile]] = {
     "JSON": JsonFile,
     "JSON Lines": JsonFile,
@@ -73,8 +76,11 @@ def open_tables(
         with spool_pipe(data) as path:
             yield _emit_warnings(_open_file(TablePartition(path), options, known_names, path.name))
     else:
-        partitions = _list_partitions(data, options, known_names, warn_skipped=True)
-        later_files: Iterator[TableFile] = (_open_file(p, options, known_names) for p in partitions)
+        probed: dict[Path, TableFile] = {}
+        later_files: Iterator[TableFile] = (
+            probed.pop(partition.path, None) or _open_file(partition, options, known_names)
+            for partition in _list_partitions(data, options, known_names, True, probed)
+        )
         first = next(later_files)
         if first.is_sparse and not known_names:
             opened = list(later_files)
@@ -123,9 +129,16 @@ def write_table_subset(
 
 
 def _list_partitions(
-    data: Any, options: ReadOptions, known_names: Sequence[str], warn_skipped: bool = False
+    data: Any,
+    options: ReadOptions,
+    known_names: Sequence[str],
+    warn_skipped: bool = False,
+    probed: dict[Path, TableFile] | None = None,
 ) -> list[TablePartition]:
-    """Return one partition for each table file that `data` names, in time order."""
+    """Return one partition for each table file that `data` names, in time order.
+
+    `probed` receives the text files that were opened to find that order.
+    """
     sources = resolve_sources(data)
     assert sources
     files = sources.select(lambda file: is_table_path(file.path), "tables" * warn_skipped)
@@ -134,7 +147,14 @@ def _list_partitions(
     partitions = [TablePartition(f.path, _parse_hive_values(f.path, depth, keys)) for f in files]
     if len(files) == 1 or (files[0].origin == "file" and not options.time_column):
         return partitions
-    return sort_by_time(partitions, lambda file: _open_file(file, options, known_names), options)
+
+    def probe_file(partition: TablePartition) -> TableFile:
+        file = _open_file(partition, options, known_names)
+        if probed is not None and len(probed) < MAX_PROBED_COUNT and isinstance(file, TextFile):
+            probed[partition.path] = file
+        return file
+
+    return sort_by_time(partitions, probe_file, options)
 
 
 def _parse_hive_values(path: Path, root_depth: int, known_keys: set[str]) -> dict[str, str | None]:

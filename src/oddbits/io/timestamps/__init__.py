@@ -1,8 +1,8 @@
 """Parsing of dates and timestamps, in the cells of a table and in the lines of a log."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,10 +92,13 @@ def _count_days(form: Any, year: Any, month: Any, day: Any) -> tuple[Any, Any]:
 
 def find_timestamps(lines: Sequence[str]) -> list[str]:
     """Return the text of the first timestamp in the header of each log line, or ""."""
-    clocks = map(LOG_CLOCK.search, lines, repeat(0), repeat(HEADER_LENGTH))
-    starts = [clock.start() - MAX_DATE_LENGTH if clock else HEADER_LENGTH for clock in clocks]
-    matches = map(LOG_TIMESTAMP.search, lines, starts, repeat(HEADER_LENGTH))
+    matches = [LOG_TIMESTAMP.match(line, 0, HEADER_LENGTH) or _search_line(line) for line in lines]
     return [match[0] if match else "" for match in matches]
+
+
+def _search_line(line: str) -> re.Match[str] | None:
+    clock = LOG_CLOCK.search(line, 0, HEADER_LENGTH)
+    return clock and LOG_TIMESTAMP.search(line, clock.start() - MAX_DATE_LENGTH, HEADER_LENGTH)
 
 
 def parse_line_times(lines: Sequence[str], order: str | None = None) -> Array:
