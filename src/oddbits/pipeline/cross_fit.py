@@ -169,7 +169,7 @@ def _is_wide(space: Space, sample_count: int) -> bool:
     In high dimensions, scores vary less between samples than between fits on different sample
     counts, so scores from the folds would not calibrate a larger fit.
     """
-    width = count_features(space.levels).sum() if space.form == "table" else math.prod(space.shape)
+    width = count_features(space.levels).sum() if len(space.shape) == 1 else math.prod(space.shape)
     return bool(width > min(sample_count, MAX_AXIS_COUNT))
 
 

@@ -16,5 +16,7 @@ def auto(choice: Choice) -> Score:
 
 
 def build_ratio_combination(choice: Choice) -> Score:
-    """Combine the likelihood and its ratio to the reference, if a kind registers no default."""
-    return Combination([Ratio(choice.model), Ratio(choice.model, choice.reference)])
+    """Combine both likelihoods and their ratio, if a kind registers no default."""
+    return Combination(
+        [Ratio(choice.model), Ratio(choice.reference), Ratio(choice.model, choice.reference)]
+    )
