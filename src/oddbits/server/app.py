@@ -34,7 +34,10 @@ STREAM_PARAMETER = {
     "stream. With false, the items are scored alone, and no monitor sees them.",
     "schema": {"type": "string", "pattern": STREAM_PATTERN, "default": "true"},
 }
-STREAM_QUERY = {"parameters": [{"in": "query", **STREAM_PARAMETER}]}
+STREAM_ROUTE: dict[str, Any] = {
+    "openapi_extra": {"parameters": [{"in": "query", **STREAM_PARAMETER}]},
+    "responses": {422: schemas.BODY_ERROR_RESPONSES[422]},
+}
 LEVEL_PARAMETER = {
     "name": "level",
     "description": "The significance level of the test.",
@@ -171,13 +174,13 @@ def _add_status_routes(app: FastAPI, service: Service, metrics: Metrics) -> None
         )
         return _create_response(info.model_dump())
 
-    @app.get("/v1/monitor", response_model=schemas.MonitorInfo, openapi_extra=STREAM_QUERY)
+    @app.get("/v1/monitor", response_model=schemas.MonitorInfo, **STREAM_ROUTE)
     async def get_monitor(request: Request) -> Response:
         """Return the state of a stream, and its latest alarms and incidents."""
         name = _get_stream_name(request, service) or ""
         return _create_response(await service.run_in_worker(service.clients.describe_stream, name))
 
-    @app.delete("/v1/monitor", response_model=schemas.Results, openapi_extra=STREAM_QUERY)
+    @app.delete("/v1/monitor", response_model=schemas.Results, **STREAM_ROUTE)
     async def end_stream(request: Request) -> Response:
         """End a stream, resolve its incidents, and return the samples that it held back."""
         name = _get_stream_name(request, service)
