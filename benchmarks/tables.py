@@ -142,16 +142,11 @@ def measure_false_alarms(data: Path) -> None:
 
 
 def measure_swapped_cells(data: Path) -> None:
-    """Print the flagged fraction of held-out rows in which one cell comes from another row."""
+    """Print the false-alarm rate, and the recall of rows with one cell from another row."""
     frames = {
         "penguins": pd.read_csv(data / "csv/penguins.csv").dropna(),
         "bike": pd.read_csv(data / "csv/bike_day.csv").drop(columns=["instant", "dteday"]),
         "wine": pd.read_csv(data / "csv/winequality-red.csv", sep=";").drop_duplicates(),
-    }
-    variants: dict[str, dict[str, Any]] = {
-        "default": {},
-        "no conflict": {"model": "neighbours"},
-        "nor whitening": {"model": "neighbours", "options": {"whitened_weight": 0}},
     }
     records = []
     for (table, frame), seed in product(frames.items(), SEEDS):
@@ -164,13 +159,11 @@ def measure_swapped_cells(data: Path) -> None:
                 for name, values in swapped
             ]
         )
-        for variant, settings in variants.items():
-            flagged = (
-                Detector(random_state=seed, **settings).fit(training_rows).assess(corrupted).flagged
-            )
-            records.append((table, variant, flagged.mean()))
-    rates = pd.DataFrame(records, columns=["table", "variant", "flagged"])
-    print(rates.pivot_table("flagged", "variant", "table", sort=False).round(3).to_string())
+        detector = Detector(random_state=seed).fit(training_rows)
+        rates = [detector.assess(rows).flagged.mean() for rows in (test_rows, corrupted)]
+        records.append((table, *rates))
+    frame = pd.DataFrame(records, columns=["table", "false alarms", "recall"])
+    print(frame.groupby("table", sort=False).mean().round(3).to_string())
 
 
 def measure_cpu_microseconds(function: Callable[[Array], object], rows: Array) -> float:

@@ -19,6 +19,8 @@ CELL_P_VALUE = 0.0015
 """A cell statistic with this p-value weighs as much as a main score with `MAIN_P_VALUE`."""
 MIN_MEAN_EXCESS = 1.0
 """Cell statistics are in nats, so a tail steeper than e⁻ˣ is caused by noise or ties."""
+MAX_VIOLATION_OFFSET = 5.0
+"""In nats. With this limit, wrong training rows do not hide a gross violation."""
 
 
 @dataclass(eq=False)
@@ -40,9 +42,9 @@ class TableScore(Score, tag="score.table"):
         return [*self.main.needs, *self.cell_statistics, *explanation_keys]
 
     def fit(self, examples: Examples) -> Self:
-        tails = [TailEstimator.fit(examples.normal[key]) for key in self.cell_statistics]
         tails = [
-            replace(tail, mean_excess=max(tail.mean_excess, MIN_MEAN_EXCESS)) for tail in tails
+            (_fit_violation_tail if key == VIOLATION_KEY else _fit_cell_tail)(examples.normal[key])
+            for key in self.cell_statistics
         ]
         return replace(self, main=self.main.fit(examples), tails=tails)
 
@@ -51,6 +53,22 @@ class TableScore(Score, tag="score.table"):
         for key, tail in zip(self.cell_statistics, self.tails, strict=True):
             score = np.logaddexp(score, weight + 2 * tail(evidence[key]))
         return score
+
+
+def _fit_cell_tail(surprisals: Array) -> TailEstimator:
+    tail = TailEstimator.fit(surprisals)
+    return replace(tail, mean_excess=max(tail.mean_excess, MIN_MEAN_EXCESS))
+
+
+def _fit_violation_tail(surprisals: Array) -> TailEstimator:
+    """Subtract the amount by which held-out violations are more frequent than their surprisal says.
+
+    The causes are the number of relationships and their selection. The largest one is ignored.
+    """
+    log_fractions = np.log(np.arange(1, len(surprisals) + 1) / len(surprisals))
+    offset = (np.sort(surprisals)[::-1] + log_fractions)[1:].max(initial=0)
+    knots = np.array([min(offset, MAX_VIOLATION_OFFSET)])
+    return replace(_fit_cell_tail(surprisals), knots=knots, surprisals=np.zeros(1))
 
 
 @default_score("table")
