@@ -143,5 +143,5 @@ def test_a_repeated_default_value_outranks_a_heavy_tail():
         [weights, weights / 4 + rng.normal(20, 2, 1500), rng.lognormal(size=1500)]
     )
     rows[:10, 0] = 0
-    ranking = Detector().audit(rows.round(1)).ranking
-    assert np.sum(ranking.id[ranking.flagged] < 10) >= 9
+    ranking = Detector().audit(rows.round(1), top=25).ranking
+    assert np.sum(ranking.id[ranking.flagged] < 10) == 10

@@ -101,4 +101,4 @@ def test_obvious_penguin_outliers_are_flagged(shared):
     result = Detector().fit(penguins).assess(pd.DataFrame(outliers, columns=penguins.columns))
     assert result.flagged.all()
     assert result.reason[0].startswith("body_mass_g is 6300")
-    assert result.reason[1].startswith("island is Torgersen; for species Gentoo it is Biscoe. spec")
+    assert result.reason[1].startswith("island is Torgersen; for species Gentoo it is Biscoe")

@@ -35,12 +35,12 @@ type Feature = tuple[Column, int]
 def attribute_cells(batch: Batch, evidence: Evidence, evaluate: Evaluator) -> Evidence:
     """Return `mixture.surprise` and `mixture.usual`, which cost several times as much as a score.
 
-    A row with a decisive violation or cell needs no conditioning. It gets the marginal statistics
-    of its extreme cells instead.
+    A row with a decisive violation or invalid cell needs no conditioning. It gets the marginal
+    statistics of its extreme cells instead.
     """
     marginal = evaluate(batch, ["marginal.surprise", "marginal.usual"])
     surprisals, typical = marginal["marginal.surprise"], marginal["marginal.usual"].copy()
-    is_decisive = surprisals.max(1) >= UNSEEN_SURPRISAL
+    is_decisive = (np.isinf(batch) & (surprisals >= UNSEEN_SURPRISAL)).any(1)
     if VIOLATION_KEY in evidence:
         is_decisive |= evidence[VIOLATION_KEY] >= FLAGGED_SURPRISAL
     is_invalid = np.isinf(batch) & (surprisals > MIN_INVALID_SURPRISAL)

@@ -65,10 +65,12 @@ def _fit_violation_tail(surprisals: Array) -> TailEstimator:
 
     The causes are the number of relationships and their selection. The largest one is ignored.
     """
+    if len((tail := _fit_cell_tail(surprisals)).knots) > 1:
+        return tail  # The violations are frequent enough for their quantiles to calibrate them.
     log_fractions = np.log(np.arange(1, len(surprisals) + 1) / len(surprisals))
     offset = (np.sort(surprisals)[::-1] + log_fractions)[1:].max(initial=0)
     knots = np.array([min(offset, MAX_VIOLATION_OFFSET)])
-    return replace(_fit_cell_tail(surprisals), knots=knots, surprisals=np.zeros(1))
+    return replace(tail, knots=knots)
 
 
 @default_score("table")
