@@ -390,12 +390,17 @@ class Detector(OutlierMixin, BaseEstimator):
         return -float(self._fitted.calibration.compute_thresholds(self.alpha)[0])
 
     def decision_function(self, X: Any) -> Array:
-        """Return `score_samples(X) - offset_`, which is negative for flagged samples."""
+        """Return `score_samples(X) - offset_`, which is negative for flagged samples.
+
+        It is also negative for the rows of a series that `predict` passes after adaptation.
+        """
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: Any) -> Array:
         """Return +1 for each inlier and −1 for each flagged sample."""
-        return np.where(self.decision_function(X) < 0, -1, 1)
+        reject_bare_string(X, self._fitted.kind)
+        result = score_all(self._fitted, *self._prepare_input(X, {}), alpha=0)
+        return np.where(result.p_value > self._fitted.calibration.clip_alpha(self.alpha), 1, -1)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fitted_")

@@ -61,7 +61,8 @@ def reject_bare_string(data: Any, kind: Kind) -> None:
 
 
 def attach_index(result: Result, data: Any, kind: Kind) -> Result:
-    """Return `result` with the index of `data`, if that is pandas data with a row per sample."""
+    """Return `result` in the order of `data`, and with its index if that is pandas data."""
+    result = result.restore_input_order()
     is_pandas = nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pandas_series(data)
     if is_pandas and not kind.merges_records and len(data) == len(result):
         return replace(result, index=data.index)

@@ -1,6 +1,7 @@
 """Summaries of a stream of results over time, in constant memory."""
 
 import heapq
+from collections import Counter
 from copy import deepcopy
 
 import numpy as np
@@ -11,6 +12,7 @@ from oddbits.core.space import Array
 
 MAX_EVENT_COUNT = 100
 MAX_BUCKET_COUNT = 2_000
+MAXIMIZED_COLUMNS = ("maximum", "high", "flagged")
 
 
 class EventSummary:
@@ -43,12 +45,15 @@ class Trace:
     Attributes:
         bucket_length: The number of rows in each bucket but the last. It doubles as rows arrive.
         columns: For each bucket, its first row index `start`, the `minimum` and `maximum` of each
-            channel, whether any row is `flagged`, and its earliest `time` if the rows have times.
+            channel, and whether any row is `flagged`. If the rows have them, also the earliest
+            `time`, and the `low` and `high` end of each channel's band.
+        flag_counts: The number of flagged rows whose findings name each channel.
     """
 
     def __init__(self) -> None:
         self.bucket_length, self.row_count = 1, 0
         self.columns: dict[str, Array] = {}
+        self.flag_counts: Counter[str | None] = Counter()
 
     def add_result(self, result: Result) -> None:
         """Include the next chunk of results, which must have `values`."""
@@ -63,6 +68,10 @@ class Trace:
             "flagged": result.flagged,
             "time": result.time,
         }
+        if result.bands is not None:
+            added["low"], added["high"] = result.bands.swapaxes(0, 1)
+        findings = result.findings[result.flagged]
+        self.flag_counts.update(finding.column for row in findings for finding in row)
         columns = {
             name: np.concatenate([self.columns.get(name, values[:0]), values])
             for name, values in added.items()
@@ -70,6 +79,6 @@ class Trace:
         }
         offsets = np.flatnonzero(np.diff(columns["start"] // self.bucket_length, prepend=-1))
         self.columns = {
-            name: (np.fmax if name in ("maximum", "flagged") else np.fmin).reduceat(values, offsets)
+            name: (np.fmax if name in MAXIMIZED_COLUMNS else np.fmin).reduceat(values, offsets)
             for name, values in columns.items()
         }

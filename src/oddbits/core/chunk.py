@@ -53,6 +53,12 @@ class Chunk:
     """The `Kind.batch_column` as dates or strings, indexed like `batch`, if `options.batch`."""
     is_baseline: Array | None = None
     """`Result.is_baseline`, indexed like `ids`. Every chunk of an input has it, or none does."""
+    bands: Array | None = None
+    """`Result.bands`, indexed like `ids`."""
+    min_p_values: Array | None = None
+    """Lower limits on the p-values, indexed like `ids`, by which a kind adapts to its stream."""
+    input_indices: Array | None = None
+    """The index of each sample in the input, if the kind has sorted the samples by time."""
 
     @property
     def readable(self) -> Array:

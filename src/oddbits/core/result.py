@@ -15,7 +15,16 @@ from oddbits.core.space import Array
 
 COLUMNS = ("id", "status", "score", "p_value", "flagged", "model_bits", "reference_bits", "reason")
 ARRAY_FIELDS = (*COLUMNS, "size", "preview")
-OPTIONAL_FIELDS = ("time", "event_key", "values", "findings", "index", "is_baseline")
+OPTIONAL_FIELDS = (
+    "time",
+    "event_key",
+    "values",
+    "findings",
+    "index",
+    "is_baseline",
+    "bands",
+    "input_indices",
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,7 +43,7 @@ class Result:
     score: Array
     """Larger for more anomalous samples."""
     p_value: Array
-    """The conformal p-value of the score."""
+    """The conformal p-value of the score. For a series, it is raised if the stream has adapted."""
     flagged: Array
     """Whether `p_value` ≤ `alpha`, or the sample is unreadable."""
     model_bits: Array
@@ -62,6 +71,10 @@ class Result:
     is_baseline: Array | None = None
     """The mask of the samples at which the channels in `event_key` adopt a new level."""
     event_policy: EventPolicy = field(default_factory=EventPolicy)
+    bands: Array | None = None
+    """The N×2×C low and high ends of the range that was expected of `values`."""
+    input_indices: Array | None = None
+    """The index of each sample in the input, if it was scored in time order instead."""
 
     def __post_init__(self) -> None:
         if self.findings is None:
@@ -106,8 +119,15 @@ class Result:
     def events(self) -> list[Event]:
         """Merge the flags into incidents, in order of their start."""
         merger = EventMerger()
-        events = merger.add_result(self) + merger.close_events()
+        result = self
+        if self.input_indices is not None and self.time is not None:
+            result = self[np.argsort(self.time, kind="stable")]
+        events = merger.add_result(result) + merger.close_events()
         return sorted(events, key=lambda event: event.number)
+
+    def restore_input_order(self) -> Result:
+        """Return the samples in input order, if they were scored in time order instead."""
+        return self if self.input_indices is None else self[np.argsort(self.input_indices)]
 
     def offset_ids(self, offset: int) -> Result:
         """Return a copy with `offset` added to integer ids. Names are unchanged."""

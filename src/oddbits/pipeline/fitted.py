@@ -125,6 +125,8 @@ class FittedDetector(Stored, tag="detector"):
                 evidence["dimensions"],
             )
             p_value[indices] = self.calibration.compute_p_values(score[indices], size[indices])
+            if chunk.min_p_values is not None:
+                p_value = np.maximum(p_value, chunk.min_p_values)
             model_bits[indices] = self.compute_bits(evidence, self.model)
             reference_bits[indices] = self.compute_bits(evidence, self.kind.reference)
             if len(rows := np.flatnonzero(p_value[indices] <= alpha)):
@@ -144,6 +146,8 @@ class FittedDetector(Stored, tag="detector"):
         return Result(
             *(chunk.ids, status, *columns, alpha, chunk.times, event_key, chunk.values, findings),
             is_baseline=chunk.is_baseline,
+            bands=chunk.bands,
+            input_indices=chunk.input_indices,
             event_policy=self.kind.event_policy,
         )
 
@@ -181,8 +185,9 @@ class FittedDetector(Stored, tag="detector"):
         return [*self.score.needs, *get_code_length_keys(self.kind, self.sources[self.model])]
 
     def _explain(self, chunk: Chunk, rows: Array, evidence: Evidence) -> tuple[Array, Array]:
-        missing_keys = [key for key in self.kind.explanation_statistics if key not in evidence]
-        evidence |= self.compute_evidence(chunk.batch[rows], missing_keys)
+        evidence |= self.kind.compute_explanation_statistics(
+            chunk.batch[rows], evidence, self.compute_evidence
+        )
         if (maps := self.score.localize(evidence)) is not None:
             evidence["anomaly_map"] = maps
         explanations = self.kind.explain(chunk, rows, evidence, self.calibration_statistics)

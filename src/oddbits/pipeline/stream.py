@@ -112,5 +112,6 @@ def score_stream(
 
 
 def score_all(fitted: FittedDetector, data: Any, options: ReadOptions, alpha: float) -> Result:
-    """Return the concatenated results of `score_stream`."""
-    return Result.concatenate([result for result, _ in score_stream(fitted, data, options, alpha)])
+    """Return the concatenated results of `score_stream`, in input order."""
+    results = [result for result, _ in score_stream(fitted, data, options, alpha)]
+    return Result.concatenate(results).restore_input_order()

@@ -1,30 +1,30 @@
-"""The plot of a series with its events shaded."""
+"""The plot of a series with its flags shaded and its expected bands."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from oddbits.analysis.timeline import Trace
-from oddbits.core.events import Event
 from oddbits.core.space import Array
 from oddbits.report.gallery import truncate_text
 from oddbits.report.plots import COLORS, GRAY, Plot
 
 MAX_CHANNEL_COUNT = 8
 MAX_LABEL_LENGTH = 60
+BAND_QUANTILE = 0.02
 DATE_RANGE = np.array(["1000-01-01", "9000-01-01"], "datetime64[us]")
 """Beyond these dates, the margins of an axis could leave the range that matplotlib supports."""
 
 
-def plot_series(trace: Trace, names: Sequence[str], events: Sequence[Event]) -> Plot:
+def plot_series(trace: Trace, names: Sequence[str]) -> Plot:
     """Plot the range of each bucket, and shade the buckets that have flags.
 
-    Of more than `MAX_CHANNEL_COUNT` channels, it shows those that `events` name for the most rows.
+    A channel that has flags is drawn in its expected band. Of more than `MAX_CHANNEL_COUNT`
+    channels, those with the most flags are shown.
     """
-    row_counts = np.array(
-        [sum(e.count for e in events if e.reason.startswith(f"{name}: ")) for name in names]
-    )
+    row_counts = np.array([trace.flag_counts[name] for name in names])
     channels = np.sort(np.argsort(-row_counts, kind="stable")[:MAX_CHANNEL_COUNT])
     x, label = _select_axis(trace)
     edges = np.append(x, x[-1] + (x[-1] - x[0]) / max(len(x) - 1, 1))
@@ -37,6 +37,8 @@ def plot_series(trace: Trace, names: Sequence[str], events: Sequence[Event]) -> 
         axes.plot(x.repeat(2), ranges.ravel(), color=COLORS[0], linewidth=0.6)
         transform, alpha = axes.get_xaxis_transform(), 0.25 if row_counts[channel] else 0.08
         axes.broken_barh(spans, (0, 1), transform=transform, color=COLORS[2], alpha=alpha, lw=0.5)
+        if row_counts[channel] and "low" in trace.columns:
+            _draw_band(axes, x, *(trace.columns[key][:, channel] for key in ("low", "high")))
         title = truncate_text(names[channel], MAX_LABEL_LENGTH)
         axes.set_title(title, loc="left", fontsize="small", pad=2, parse_math=False)
         axes.margins(x=0)
@@ -48,6 +50,15 @@ def plot_series(trace: Trace, names: Sequence[str], events: Sequence[Event]) -> 
         all_axes[-1].xaxis.set_major_formatter(ConciseDateFormatter(locator))
     all_axes[-1].set_xlabel(label)
     return plot
+
+
+def _draw_band(axes: Axes, x: Array, low: Array, high: Array) -> None:
+    """Fill the band, and keep a briefly wide one from setting the limits of the axis."""
+    if (is_known := np.isfinite(low)).any():
+        bottom, top = axes.get_ylim()
+        axes.fill_between(x, low, high, color=COLORS[0], alpha=0.2, linewidth=0, label="expected")
+        bottom = min(bottom, np.quantile(low[is_known], BAND_QUANTILE))
+        axes.set_ylim(bottom, max(top, np.quantile(high[is_known], 1 - BAND_QUANTILE)))
 
 
 def _select_axis(trace: Trace) -> tuple[Array, str]:

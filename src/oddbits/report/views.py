@@ -71,7 +71,7 @@ def _plot_score_summary(summary: ScoreSummary) -> Plots:
         )
     if summary.trace.row_count:
         names = [feature.name for feature in fitted.kind.drift_features]
-        plots["series"] = plot_series(summary.trace, names, summary.event_summary.get_events()[0])
+        plots["series"] = plot_series(summary.trace, names)
     return plots
 
 

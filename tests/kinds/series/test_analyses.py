@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ import pytest
 from oddbits import Detector, OddbitsError, report
 from oddbits.analysis.timeline import MAX_BUCKET_COUNT, EventSummary, Trace
 from oddbits.cli import run
+from oddbits.core.events import EventPolicy
 from oddbits.core.options import ReadOptions
 from oddbits.dask import assess
 
@@ -40,9 +43,9 @@ def test_diagnose_attributes_a_stuck_series_to_low_entropy(detector, build_frame
     assert diagnosis.other.kl.at_least > 5
 
 
-def test_check_injects_the_five_changes(detector, build_frame):
+def test_check_injects_the_five_changes_and_a_gross_spike(detector, build_frame):
     result = detector.check(build_frame(3_000))
-    assert result.calibrated and len(result.corruptions) == 5 and not result.blind_spots
+    assert result.calibrated and len(result.corruptions) == 6 and not result.blind_spots
 
 
 def test_drift_names_the_shifted_channel(detector, build_frame):
@@ -55,7 +58,9 @@ def test_calibrate_keeps_the_false_alarm_rate(build_frame):
     detector = (
         Detector("series", time="time").fit(build_frame(1_000)).calibrate(build_frame(8_000, 2))
     )
-    assert 0.003 < detector.assess(build_frame(8_000, 3)).flagged.mean() < 0.015
+    result = detector.assess(build_frame(8_000, 3))
+    (threshold,) = detector.fitted_.calibration.compute_thresholds(0.01)
+    assert 0.003 < np.mean(result.score > threshold) < 0.015 and result.flagged.mean() < 0.01
 
 
 def test_audit_and_dask_refuse(detector, build_frame):
@@ -91,22 +96,30 @@ def test_the_report_shades_the_events_and_escapes_names(build_frame):
     detector = Detector("series").fit(frame[:1_000])
     frame.loc[1_200:1_250, name] += 2
     summary = detector.tally(frame[1_000:])
-    (shading,) = report.figures(summary)["series"].axes[0].collections
+    shading, _ = report.figures(summary)["series"].axes[0].collections
     spans = [(path.vertices[:, 0].min(), path.vertices[:, 0].max()) for path in shading.get_paths()]
-    assert spans == [(e.start, e.end + 1) for e in detector.assess(frame[1_000:]).events()]
+    flagged = detector.assess(frame[1_000:]).flagged
+    assert [row for span in spans for row in np.arange(*span)] == np.flatnonzero(flagged).tolist()
+    assert flagged[205:240].all()
     assert name not in report.html(summary)
 
 
-def test_the_report_shades_the_channel_of_the_reasons_darker(detector, build_frame):
+def test_the_report_shades_the_channel_of_the_reasons_darker_and_draws_its_band(
+    detector, build_frame
+):
     frame = build_frame(400)
     frame.loc[100:, "flow"] += 2
     all_axes = report.figures(detector.tally(frame))["series"].axes
     alphas = {axes.get_title("left"): axes.collections[0].get_alpha() for axes in all_axes}
     assert alphas["flow"] > alphas["load"]
+    assert [len(axes.collections) for axes in all_axes] == [1, 2]
+    heights = all_axes[1].collections[1].get_paths()[0].vertices[:, 1]
+    assert frame["flow"].max() < heights.max() < frame["flow"].max() + 1.5
 
 
 def test_the_summaries_are_bounded_and_independent_of_chunking(detector, shifted_frame):
-    result = detector.assess(shifted_frame, alpha=0.1)
+    result = detector.assess(shifted_frame, alpha=0.2)
+    result = replace(result, event_policy=EventPolicy())
     whole, chunked, events = Trace(), Trace(), EventSummary()
     whole.add_result(result)
     for start in range(0, len(result), 333):

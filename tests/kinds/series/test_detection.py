@@ -7,15 +7,20 @@ from oddbits.kinds.series.season import find_period
 
 
 def test_the_false_alarm_rate_holds_on_a_stationary_series(build_frame):
-    rates = [
-        Detector("series", time="time")
-        .fit(build_frame(4_000, seed, start=0))
-        .assess(build_frame(10_000, seed + 10))
-        .flagged.mean()
-        for seed in range(5)
-    ]
-    assert 0.003 < np.mean(rates) <= 0.01
-    assert max(rates) <= 0.015
+    """The score alone is calibrated to `alpha`. Adaptation leaves few events, but finds spikes."""
+    score_rates, event_counts = [], []
+    for seed in range(5):
+        detector = Detector("series", time="time").fit(build_frame(4_000, seed, start=0))
+        result = detector.assess(frame := build_frame(10_000, seed + 10))
+        (threshold,) = detector.fitted_.calibration.compute_thresholds(0.01)
+        score_rates.append(np.mean(result.score > threshold))
+        event_counts.append(len(result.events()))
+        assert result.flagged.mean() <= 0.01
+        frame.loc[500::1_000, "load"] += 1.6
+        assert detector.assess(frame).flagged[500::1_000].mean() >= 0.8
+    assert 0.003 < np.mean(score_rates) <= 0.01
+    assert max(score_rates) <= 0.015
+    assert np.mean(event_counts) <= 3
 
 
 @pytest.mark.parametrize("channel", ["load", "flow"])
@@ -34,7 +39,8 @@ def test_the_false_alarm_rate_holds_on_a_stationary_series(build_frame):
 def test_each_change_is_found_and_named(
     detector, untimed_detector, build_frame, build_season, change, has_times, channel
 ):
-    frame, start, stop = build_frame(900), 500, 501 if change == "spike up" else 620
+    lengths = {"spike up": 1, "variance increase": 120, "variance decrease": 120}
+    frame, start, stop = build_frame(900), 500, 500 + lengths.get(change, 32)
     values = frame[channel].to_numpy()[start:stop]
     season = build_season(900)[start:stop, int(channel == "flow")]
     frame.loc[start : stop - 1, channel] = {
@@ -46,18 +52,10 @@ def test_each_change_is_found_and_named(
         "broken pattern": values - 2 * season,
     }[change]
     result = (detector if has_times else untimed_detector).assess(frame)
-    assert result.flagged[start:stop].mean() > 0.75
+    assert result.flagged[start:stop].mean() > (0.2 if change.startswith("variance") else 0.6)
     events = [event for event in result.events() if event.start < stop and event.end >= start]
     assert max(events, key=lambda event: event.count).reason == f"{channel}: {change}"
-    assert result.flagged[stop + 130 :].mean() < 0.05
-
-
-def test_a_lasting_level_shift_stays_flagged(detector, build_frame):
-    frame = build_frame(5_000)
-    frame.loc[500:, "load"] += 0.8
-    result = detector.assess(frame)
-    assert result.flagged[-1_000:].all()
-    assert result.events()[-1].reason == "load: level shift up"
+    assert result.flagged[stop + 20 :].mean() < 0.05
 
 
 def test_a_stuck_sensor_is_likely_under_the_model_and_is_still_flagged():
@@ -67,8 +65,8 @@ def test_a_stuck_sensor_is_likely_under_the_model_and_is_still_flagged():
     result = detector.assess(values)
     assert result.model_bits[600:].mean() < result.model_bits[:500].mean()
     assert result.reference_bits[600:].mean() < 0.1
-    assert result.flagged[520:].all()
-    assert result.reason[-1].endswith("flat line")
+    assert result.flagged[510:550].all()
+    assert [event.reason.split(": ")[1] for event in result.events()] == ["flat line"]
 
 
 def test_a_constant_channel_is_flagged_only_when_it_moves():
@@ -87,12 +85,12 @@ def test_the_period_is_recovered(period):
     positions = np.arange(3_000.0)
     noise = np.random.default_rng(0).normal(0, 0.5, 3_000)
     values = (np.cos(2 * np.pi * positions / period) + noise)[:, None]
-    assert find_period(positions, values, ()) == pytest.approx(period, rel=1e-3)
+    assert find_period(positions, values) == pytest.approx(period, rel=1e-3)
 
 
 def test_white_noise_has_no_period():
     values = np.random.default_rng(0).normal(size=(3_000, 2))
-    assert find_period(np.arange(3_000.0), values, [24.0]) is None
+    assert find_period(np.arange(3_000.0), values) is None
 
 
 @pytest.mark.parametrize(
@@ -126,7 +124,7 @@ def test_incomplete_training_data_gives_a_working_detector(build_frame):
     assert detector.summary().to_dict()["data"]["(seasonality)"] == "a period of 1 day"
     frame.loc[2_900:, "load"] += 1
     flagged = detector.assess(frame).flagged
-    assert flagged[:2_900].mean() < 0.015 and flagged[2_910:].all()
+    assert flagged[:2_900].mean() < 0.015 and flagged[2_910:2_945].all()
 
 
 STEPS = np.arange(6_000)
@@ -157,9 +155,9 @@ def test_only_the_integrated_channel_is_differenced_and_its_changes_are_named():
     frame.loc[3_000:3_200, "load"] += 4
     frame.loc[4_000:, "sent"] += 100
     detector = Detector("series").fit(frame[:2_000])
-    assert detector.summary().to_dict()["data"]["row"] == "not modelled: a counter"
+    assert detector.summary().to_dict()["data"]["row"] == "not modeled: a counter"
     result = detector.assess(frame[2_000:])
-    assert result.reason[[1_100, 2_000, 3_100]].tolist() == [
+    assert result.reason[[1_030, 2_000, 3_030]].tolist() == [
         "load: level shift up",
         "change in sent: spike up",
         "change in sent: level shift up",
@@ -171,7 +169,7 @@ def test_only_the_integrated_channel_is_differenced_and_its_changes_are_named():
     assert (np.concatenate([part.score for part in parts]) == result.score).all()
 
 
-def test_a_counter_at_irregular_times_is_modelled_by_its_rate():
+def test_a_counter_at_irregular_times_is_modeled_by_its_rate():
     rng = np.random.default_rng(0)
     intervals = rng.uniform(0.5, 1.5, len(STEPS))
     intervals[4_000] = 500

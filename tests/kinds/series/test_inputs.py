@@ -20,8 +20,8 @@ def test_time_spellings_give_the_same_scores(build_frame, tmp_path, spelling):
     expected = Detector("series", time="time").fit(frame[:1_000]).assess(frame[1_000:])
     if spelling == "epoch":
         times = (frame["time"] - pd.Timestamp(0)) // pd.Timedelta("1s")
-    elif spelling == "offset":  # The offset changes within the series.
-        times = frame["time"].dt.tz_localize("UTC").dt.tz_convert("Europe/Berlin")
+    elif spelling == "offset":  # The local times are the same, and UTC is two hours behind.
+        times = frame["time"].dt.strftime("%Y-%m-%d %H:%M+02:00")
     else:
         times = frame["time"].dt.strftime(spelling)
     frame.assign(time=times)[:1_000].to_csv(tmp_path / "training.csv", index=False)
@@ -30,7 +30,8 @@ def test_time_spellings_give_the_same_scores(build_frame, tmp_path, spelling):
         Detector("series", time="time").fit(tmp_path / "training.csv").assess(tmp_path / "new.csv")
     )
     np.testing.assert_array_equal(result.score, expected.score)
-    np.testing.assert_array_equal(result.time, expected.time)
+    offset = np.timedelta64(2 * (spelling == "offset"), "h")
+    np.testing.assert_array_equal(result.time, expected.time - offset)
 
 
 @pytest.mark.parametrize("step", [1, 0.25])
@@ -38,7 +39,7 @@ def test_the_time_may_be_a_number_and_the_id(build_frame, step):
     frame = build_frame(600).assign(time=step * np.arange(600), site="a")
     frame.loc[550, "load"] += 5
     detector = Detector("series", time="time", id="time").fit(frame[:500])
-    assert detector.summary().to_dict()["data"]["site"] == "not modelled: not a number"
+    assert detector.summary().to_dict()["data"]["site"] == "not modeled: not a number"
     assert 550 * step in [event.start_time for event in detector.assess(frame[500:]).events()]
 
 
@@ -72,14 +73,47 @@ def test_sample_selects_the_latest_rows(build_frame):
     frame = build_frame(1_000)
     frame.loc[:499, "load"] += 100
     detector = Detector("series", time="time", sample=500).fit(frame)
-    assert detector.assess(frame[:100]).flagged.all()
+    assert detector.assess(frame[:40]).flagged.all()
 
 
-def test_descending_times_are_rejected(detector, build_frame):
-    with pytest.raises(OddbitsError, match="oldest first"):
-        Detector("series", time="time").fit(build_frame(200)[::-1])
-    with pytest.raises(OddbitsError, match="oldest first"):
-        detector.assess(build_frame(200)[::-1])
+def test_newest_first_rows_are_scored_in_time_order_and_returned_in_input_order(build_frame):
+    frame = build_frame(900).astype({"flow": str})
+    frame.loc[700:, "load"] += 2
+    frame.loc[650, "flow"] = "broken"
+    training, new = frame[:600], frame[600:]
+    expected = Detector("series", time="time").fit(training).assess(new)
+    detector = Detector("series", time="time").fit(training[::-1])
+    result = detector.assess(new[::-1])
+    np.testing.assert_array_equal(result.p_value, expected.p_value[::-1])
+    np.testing.assert_array_equal(detector.predict(new[::-1]) == -1, result.flagged)
+    actual, expected = ([(e.start_time, e.state) for e in r.events()] for r in (result, expected))
+    assert actual == expected and (new["time"][700], "baseline") in actual
+
+
+def test_shuffled_times_are_rejected(detector, build_frame):
+    frame = build_frame(200).sample(frac=1, random_state=0)
+    with pytest.raises(OddbitsError, match="sort the series by time"):
+        Detector("series", time="time").fit(frame)
+    with pytest.raises(OddbitsError, match="sort the series by time"):
+        detector.assess(frame)
+
+
+@pytest.mark.parametrize("layout", ["fields", "date and hour", "date and time of day", "restated"])
+def test_the_time_may_be_split_over_columns(build_frame, layout):
+    frame = build_frame(1_200)[::2]
+    times = frame["time"].dt
+    fields = {name.title(): getattr(times, name) for name in ("year", "month", "day", "hour")}
+    time_name, columns = {
+        "fields": (None, fields),
+        "date and hour": ("date", {"date": times.strftime("%Y-%m-%d"), "hr": times.hour}),
+        "date and time of day": ("date", {"date": times.date, "at": times.strftime("%H:%M:%S")}),
+        "restated": ("date", {"date": frame["time"], **fields}),
+    }[layout]
+    split = frame.drop(columns="time").assign(**columns)
+    expected = Detector("series", time="time").fit(frame[:500]).assess(frame[500:])
+    result = Detector("series", time=time_name).fit(split[:500]).assess(split[500:])
+    np.testing.assert_array_equal(result.time, expected.time)
+    np.testing.assert_array_equal(result.score, expected.score)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +122,7 @@ def test_descending_times_are_rejected(detector, build_frame):
         ({"time": "site"}, "neither dates nor numbers"),
         ({"time": "absent"}, "absent"),
         ({"time": "time", "ignore": ["load", "flow"]}, "no numeric channel"),
-        ({"group": "site"}, "no group"),
+        ({"group": "site"}, "group.*does not apply"),
         ({"sample": 5}, "at least 8"),
         ({"sample": 1}, "at least 8"),
     ],

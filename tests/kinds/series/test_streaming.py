@@ -22,7 +22,10 @@ def damaged_frame(build_frame):
 
 
 def assert_same_results(actual, expected):
-    frames = (result.to_pandas().drop(columns="id") for result in (actual, expected))
+    frames = (
+        result.to_pandas().drop(columns="id").reset_index(drop=True)
+        for result in (actual, expected)
+    )
     pd.testing.assert_frame_equal(*frames, check_exact=True)
 
 

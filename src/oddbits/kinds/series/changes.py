@@ -1,5 +1,7 @@
 """Classification of the change that led to a flag. It imports Numba."""
 
+from functools import cache
+
 import numpy as np
 
 from oddbits.core.space import Array
@@ -19,72 +21,25 @@ SPIKE, LEVEL_SHIFT = 0, 2
 """Indices into `DESCRIPTIONS`. The downward change follows each."""
 VARIANCE_INCREASE, VARIANCE_DECREASE, FLAT_LINE, BROKEN_PATTERN = range(4, 8)
 MAX_SPIKE_LENGTH = 3
-MAX_ROW_EVIDENCE = 30.0
-EVIDENCE_THRESHOLD = 2.5
-"""A row extends a segment if its squared residual or innovation exceeds this."""
-AGE_DISCOUNT = 0.985
+
+
+@cache
+def describe_change(index: int) -> tuple[str, str]:
+    """Return the `change` and the `template` of a finding, given an index into `DESCRIPTIONS`."""
+    return DESCRIPTIONS[index].replace(" ", "_"), f"{{column}}: {DESCRIPTIONS[index]}"
 
 
 @compiled
-def classify_changes(
-    signals: Array, ends: Array, channels: Array, length: int, repeat_limits: Array
-) -> Array:
-    """Return an index into `DESCRIPTIONS` for each flagged row.
+def classify_segment(segment: Array) -> int:
+    """Return an index into `DESCRIPTIONS`, from the mean, spread and roughness of the residuals.
 
     Args:
-        signals: The S×N×C history, whose first rows are the standardised value, the seasonal mean,
-            the residual, the innovation and the repeat count.
-        ends: The index of each flagged row in the history.
-        channels: The channel to classify for each flagged row.
-        length: The number of rows to consider, up to and including the flagged row.
-        repeat_limits: For each channel, the number of repeats beyond which it is flat.
+        segment: The seasonal mean, the residual and the innovation of N rows, as 3×N.
     """
-    changes = np.empty(len(ends), np.int64)
-    for index in range(len(ends)):
-        window = signals[:, ends[index] + 1 - length : ends[index] + 1, channels[index]]
-        changes[index] = _classify_window(window, repeat_limits[channels[index]])
-    return changes
-
-
-@compiled
-def _classify_window(window: Array, repeat_limit: float) -> int:
-    """Find the strongest recent segment of large errors, of small errors or of repeats."""
-    if window[4, -1] > repeat_limit:
-        return FLAT_LINE
-    start = best_start = 0
-    best_stop = window.shape[1]
-    total = quiet_total = best = best_quiet = best_flat = 0.0
-    for row in range(window.shape[1]):
-        residual, innovation, repeat_count = window[2, row], window[3, row], window[4, row]
-        best, best_quiet = AGE_DISCOUNT * best, AGE_DISCOUNT * best_quiet
-        best_flat *= AGE_DISCOUNT
-        if repeat_count > repeat_limit:
-            best_flat = MAX_ROW_EVIDENCE * repeat_count
-        if np.isnan(residual):
-            continue
-        energy = 1.0 if np.isnan(innovation) else innovation**2
-        if total <= 0:
-            start, total = row, 0.0
-        evidence = min(max(residual**2, energy), MAX_ROW_EVIDENCE) - EVIDENCE_THRESHOLD
-        total += evidence
-        if evidence > 0 and total > best:
-            best, best_start, best_stop = total, start, row + 1
-        quiet_total = max(quiet_total + 1 - 4 * energy, 0)
-        best_quiet = max(best_quiet, quiet_total)
-    if best_flat > max(best, best_quiet):
-        return FLAT_LINE
-    if best_quiet > best:
-        return VARIANCE_DECREASE
-    return _classify_segment(window[:, best_start:best_stop])
-
-
-@compiled
-def _classify_segment(segment: Array) -> int:
-    """Compare the mean, the spread and the roughness of the residuals with those of training."""
     count = total = squares = peak = seasonal_total = seasonal_squares = products = 0.0
     energy = 0.0
     for row in range(segment.shape[1]):
-        seasonal, residual, innovation = segment[1, row], segment[2, row], segment[3, row]
+        seasonal, residual, innovation = segment[0, row], segment[1, row], segment[2, row]
         if not np.isnan(residual):
             count, total, squares = count + 1, total + residual, squares + residual**2
             peak = residual if abs(residual) > abs(peak) else peak
@@ -113,7 +68,7 @@ def _classify_segment(segment: Array) -> int:
 def _is_isolated(segment: Array, peak: float) -> bool:
     """Return whether `peak` is large, and the residuals of the other rows are not."""
     count = squares = 0.0
-    for residual in segment[2]:
+    for residual in segment[1]:
         if abs(residual) <= 0.7 * abs(peak):
             count, squares = count + 1, squares + residual**2
     is_brief = segment.shape[1] - count <= MAX_SPIKE_LENGTH

@@ -28,6 +28,10 @@ class Ticks(NamedTuple):
     """The steps since the previous row."""
     ages: Array
     """The number of earlier rows since the start or the last gap."""
+    times: Array
+    """The times, with an estimate for each missing one. NaN if only the row order is used."""
+    utc_offsets: Array
+    """The local time minus UTC, in seconds. NaN if the time is missing."""
 
 
 @dataclass(eq=False)
@@ -63,16 +67,17 @@ class Clock(Stored, tag="series.clock"):
         return np.array([0.0, -1.0, 0.0, 0.0])
 
     def advance(self, times: Array, state: Array) -> Ticks:
-        """Return the timing of the next rows, and update `state` in place."""
-        positions = (times - self.origin) / (self.step or np.nan)
-        ticks = Ticks(*advance_clock(positions, self.gap_steps, state))
+        """Return the timing of rows with N×2 times and UTC offsets. Update `state` in place."""
+        (times, offsets), step = times.T, self.step or np.nan
+        steps = advance_clock((times - self.origin) / step, self.gap_steps, state)
         _validate_order(int(state[3]), int(state[2]))
-        return ticks
+        times = np.where(np.isnan(times), self.origin + step * steps[0], times)
+        return Ticks(*steps, times, offsets)
 
 
 def _validate_order(backward_count: int, row_count: int) -> None:
     if backward_count > max(MAX_BACKWARD_COUNT, MAX_BACKWARD_FRACTION * row_count):
         raise OddbitsError(
             f"the time decreases in {backward_count:,} of {row_count:,} rows; sort the series by "
-            "time, oldest first"
+            "time"
         )

@@ -8,10 +8,15 @@ import numpy as np
 from oddbits.core.kind import Corruption
 from oddbits.core.space import Array, Batch
 from oddbits.kinds.series.encoder import Encoder
+from oddbits.kinds.series.layout import CHANGES as STATISTICS
 
 SEGMENT_LENGTH = 64
 WARM_UP_LENGTH = 256
 TRIAL_COUNT = 12
+GROSS_HEIGHT = 20.0
+"""In standard deviations of the noise."""
+SPIKE_THRESHOLD = 5.0
+"""About the height of a spike whose novelty is 1, in Gaussian noise."""
 
 type Change = Callable[[Array, Array, Array, np.random.Generator], Array]
 """Maps a segment, its channel's noise level and standard deviation, and a generator to values."""
@@ -29,6 +34,19 @@ CHANGES: dict[str, Change] = {
         values + 2 * scale * np.sin(np.arange(len(values)) * rng.uniform(0.2, 0.6))
     ),
 }
+
+
+def add_gross_spikes(batch: Batch, rng: np.random.Generator) -> Batch:
+    """Give one channel of each encoded row the errors of a spike. Its windows stay as they are."""
+    batch, rows = batch.copy(), np.arange(len(batch))
+    channels = rng.integers(batch["value"].shape[1], size=len(batch))
+    for name in ("residual", "innovation"):
+        batch["changes"][rows, list(STATISTICS).index(name), channels] = GROSS_HEIGHT
+    batch["novelty"][rows, channels] = GROSS_HEIGHT / SPIKE_THRESHOLD
+    return batch
+
+
+GROSS_SPIKE = Corruption("gross spike", "more complex", add_gross_spikes, is_gross=True)
 
 
 def corrupt_series(

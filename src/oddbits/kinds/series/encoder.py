@@ -2,7 +2,6 @@
 
 __lazy_modules__ = ["oddbits.kinds.series.kernel", "oddbits.numerics.masked_distances"]
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,8 +10,14 @@ import numpy as np
 from oddbits.core.space import Array, Batch
 from oddbits.core.stored import Stored
 from oddbits.kinds.series.clock import Clock, Ticks
-from oddbits.kinds.series.differencing import difference_channels, is_integrated
-from oddbits.kinds.series.forecaster import Forecaster, Forecasts, State, fit_forecaster
+from oddbits.kinds.series.differencing import Differencer
+from oddbits.kinds.series.forecaster import (
+    Forecaster,
+    Forecasts,
+    State,
+    fit_autoregression,
+    fit_seasons,
+)
 from oddbits.kinds.series.kernel import track_baseline, track_differences
 from oddbits.kinds.series.layout import (
     CHANGES,
@@ -20,7 +25,17 @@ from oddbits.kinds.series.layout import (
     SHAPE_VIEWS,
     build_row_dtype,
 )
-from oddbits.kinds.series.season import find_period, subtract_season
+from oddbits.kinds.series.profile import compute_quantile
+from oddbits.kinds.series.scaling import (
+    MIN_SCALE,
+    average_observed,
+    compress,
+    expand,
+    find_level_offsets,
+    find_outliers,
+    fit_standardization,
+)
+from oddbits.kinds.series.tracker import Tracker
 from oddbits.kinds.series.windows import (
     MAX_LENGTH,
     average_windows,
@@ -30,16 +45,13 @@ from oddbits.kinds.series.windows import (
 )
 from oddbits.numerics.masked_distances import compute_past_distances
 
-CALENDAR_SECONDS = (3_600, 86_400, 604_800)
-LINEAR_RANGE = 16.0
-"""Standardised values are compressed logarithmically beyond about this magnitude."""
-MIN_SCALE = 0.01
 SCALE_MARGIN = 1.04
 """Widens the error scales for new rows. Calibration rows are dependent, so the threshold varies
 more between fits than their count suggests, and the margin keeps most fits below `alpha`."""
 FLAT_FRACTION = 0.05
 """The tolerance of a flat line, as a fraction of the median nonzero difference."""
 MAX_MAGNITUDE = 1e15
+MAX_BAND = 1e37
 MAX_ENERGY = 16.0
 """The limit on a squared innovation in a window, so that one spike is not a variance change."""
 HISTORY_LENGTH = 256
@@ -52,12 +64,13 @@ BLOCK_VALUE_COUNT = 2**14
 
 @dataclass(eq=False)
 class Encoder(Stored, tag="series.encoder"):
-    """Turns rows into the records of `series_layout`. Each array has one entry per channel."""
+    """Turns rows into the records of `layout`. Each array has one entry per channel."""
 
     clock: Clock
     forecaster: Forecaster
-    is_differenced: Array
-    """Whether the increments of a channel are modelled instead of its values."""
+    differencer: Differencer
+    relative_units: Array
+    """1% of the median of a channel whose changes are relative, and otherwise 1."""
     center: Array
     scale: Array
     residual_scale: Array
@@ -69,30 +82,34 @@ class Encoder(Stored, tag="series.encoder"):
     range the training data covers poorly."""
     flat_tolerance: Array
     """The largest difference between consecutive values of a flat line."""
+    tracker: Tracker | None = None
 
     @classmethod
     def fit(
         cls, times: Array, values: Array, resolution: Array, has_timestamps: bool
     ) -> tuple[Self, Batch]:
-        """Fit on N times and N×C values. Also encode them, with held-out forecasts."""
-        clock = Clock.fit(times)
+        """Fit on N×2 times and N×C values. Also encode them, with held-out forecasts."""
+        clock = Clock.fit(times[:, 0])
         ticks = clock.advance(times, clock.create_state())
         if clock.step is None:  # New rows are first assumed to follow the training rows.
             ticks = ticks._replace(positions=ticks.positions - len(times))
-        calendar: Sequence[float] = ()
-        if has_timestamps and clock.step:
-            calendar = [seconds / clock.step for seconds in CALENDAR_SECONDS]
-        center, scale, standard = _fit_standardization(values, resolution)
-        period = find_period(ticks.positions, standard, calendar)
-        residuals = subtract_season(ticks.positions, standard, period)
-        is_differenced = np.array(list(map(is_integrated, values.T, residuals.T, strict=True)))
-        if is_differenced.any():
-            values = difference_channels(values, is_differenced, ticks, np.nan * center)
-            center, scale, standard = _fit_standardization(values, resolution)
-            period = find_period(ticks.positions, standard, calendar)
-        forecaster, forecasts = fit_forecaster(standard, ticks, period, period in calendar)
+        step_seconds = clock.step if has_timestamps else None
+        center, scale, standard = fit_standardization(values, resolution)
+        fit = fit_seasons(standard, ticks, step_seconds)
+        differencer = Differencer.fit(values, values - scale * expand(fit.forecasts.seasonal))
+        units = np.where(differencer.is_relative, compute_quantile(values, 0.5) / 100, 1)
+        residuals = expand(standard) - expand(fit.forecasts.seasonal)
+        residuals[find_outliers(residuals) | differencer.is_differenced] = np.nan
+        offsets = np.column_stack([find_level_offsets(channel) for channel in residuals.T])
+        if differencer.is_differenced.any() or offsets.any():
+            values = differencer.transform_rows(values - scale * offsets, ticks, np.nan * center)
+            center, scale, standard = fit_standardization(values, resolution / units)
+            fit = fit_seasons(standard, ticks, step_seconds)
+        is_outlier = find_outliers((standard - fit.forecasts.seasonal) / fit.forecasts.spreads)
+        values, standard = (np.where(is_outlier, np.nan, array) for array in (values, standard))
+        forecaster, forecasts = fit_autoregression(standard, ticks, fit)
         ones = np.ones(values.shape[1])
-        roughness = _average_observed(np.diff(standard, axis=0) ** 2) / 2
+        roughness = average_observed(np.diff(standard, axis=0) ** 2) / 2
         level_weight = np.sqrt(np.minimum(roughness + 0.003, 1))
         level_weight /= level_weight.max()
         moves = np.ma.masked_equal(
@@ -100,22 +117,42 @@ class Encoder(Stored, tag="series.encoder"):
         )
         tolerance = FLAT_FRACTION * np.ma.median(moves, axis=0).filled(0)
         encoder = cls(
-            clock, forecaster, is_differenced, center, scale, ones, ones, level_weight, tolerance
+            clock,
+            forecaster,
+            differencer,
+            units,
+            center,
+            scale,
+            ones,
+            ones,
+            level_weight,
+            tolerance,
         )
         residual_scale, innovation_scale = (
-            np.sqrt(_average_observed(errors**2)) + MIN_SCALE
+            np.sqrt(average_observed(errors**2)) + MIN_SCALE
             for errors in encoder._compute_errors(standard, ticks, forecasts, np.nan * ones)
         )
         encoder = replace(encoder, residual_scale=residual_scale, innovation_scale=innovation_scale)
-        state, batches = encoder.create_state(), []
+        state, batches, inputs = encoder.create_state(), [], []
         for start in range(0, len(values), encoder.block_length):
             rows = slice(start, start + encoder.block_length)
             block_ticks = Ticks(*(array[rows] for array in ticks))
             block_forecasts = Forecasts(*(array[rows] for array in forecasts))
-            batches.append(encoder._encode(values[rows], block_ticks, block_forecasts, state)[0])
-        encoder.residual_scale = SCALE_MARGIN * residual_scale
-        encoder.innovation_scale = SCALE_MARGIN * innovation_scale
-        return encoder, np.concatenate(batches)
+            batch, history = encoder._encode(values[rows], block_ticks, block_forecasts, state)
+            batches.append(batch)
+            inputs.append(
+                _stack_tracker_inputs(standard[rows], block_ticks, block_forecasts, history)
+            )
+        tracker, outputs = Tracker.fit(np.concatenate(inputs, axis=1))
+        encoder._write_tracking(batch := np.concatenate(batches), forecasts, outputs)
+        margin = SCALE_MARGIN / (1 - fit.leverage)
+        encoder = replace(
+            encoder,
+            residual_scale=margin * residual_scale,
+            innovation_scale=margin * innovation_scale,
+            tracker=replace(tracker, floors=tracker.floors / (1 - fit.leverage[:, None])),
+        )
+        return encoder, batch
 
     @property
     def block_length(self) -> int:
@@ -126,7 +163,10 @@ class Encoder(Stored, tag="series.encoder"):
         """Return the state before the first row of a stream."""
         zeros, ones = np.zeros(len(self.center)), np.ones(len(self.center))
         shape = len(SHAPE_VIEWS), 2 * len(SHAPE_LENGTHS) * len(zeros)
-        return self.forecaster.create_state() | {
+        tracking = {"tracker": self.tracker.create_state()} if self.tracker else {}
+        return {
+            **self.forecaster.create_state(),
+            **tracking,
             "clock": self.clock.create_state(),
             "last_values": np.nan * ones,
             "row_count": np.zeros(1, np.int64),
@@ -144,32 +184,49 @@ class Encoder(Stored, tag="series.encoder"):
             N records, and the `SIGNALS` of the `HISTORY_LENGTH` earlier rows and of these N.
         """
         ticks = self.clock.advance(times, state["clock"])
-        values = difference_channels(values, self.is_differenced, ticks, state["last_values"])
-        forecasts = self.forecaster.predict_rows(self._standardize(values), ticks, state)
-        return self._encode(values, ticks, forecasts, state)
+        values = self.differencer.transform_rows(values, ticks, state["last_values"])
+        forecasts = self.forecaster.predict_rows(
+            standard := self._standardize(values), ticks, state
+        )
+        batch, history = self._encode(values, ticks, forecasts, state)
+        if self.tracker:
+            inputs = _stack_tracker_inputs(standard, ticks, forecasts, history)
+            self._write_tracking(
+                batch, forecasts, self.tracker.track_rows(inputs, state["tracker"])
+            )
+        return batch, history
+
+    def _write_tracking(self, batch: Batch, forecasts: Forecasts, outputs: Array) -> None:
+        for name in ("novelty", "activity", "change", "is_baseline"):
+            batch[name] = outputs[name]
+        expected = expand(forecasts.nearest) + outputs["baseline"]
+        for index, sign in enumerate((-1, 0, 1)):
+            band = self.center + self.scale * (expected + sign * outputs["tolerance"].astype(float))
+            batch["band"][:, index] = band.clip(-MAX_BAND, MAX_BAND)
 
     def _standardize(self, values: Array) -> Array:
-        return _compress((values - self.center) / self.scale)
+        return compress((values - self.center) / self.scale)
 
     def _compute_errors(
         self, standard: Array, ticks: Ticks, forecasts: Forecasts, last_residual: Array
     ) -> tuple[Array, Array]:
         """Return the scaled residuals and innovations. An innovation needs the previous value."""
-        residuals = (standard - forecasts.seasonal) / self.residual_scale
+        residuals = (standard - forecasts.seasonal) / (self.residual_scale * forecasts.spreads)
         scales = self.innovation_scale * np.sqrt(ticks.intervals.clip(min=1))[:, None]
+        scales *= forecasts.spreads
         is_known = ~np.isnan(np.vstack([last_residual, residuals[:-1]])) & (ticks.ages > 0)[:, None]
         return residuals, np.where(is_known, (standard - forecasts.one_step) / scales, np.nan)
 
     def _encode(
         self, values: Array, ticks: Ticks, forecasts: Forecasts, state: State
     ) -> tuple[Batch, Array]:
-        standard, batch = self._standardize(values), np.empty(len(values), self._dtype)
+        standard, batch = self._standardize(values), np.zeros(len(values), self._dtype)
         last_residual = state["history"][SIGNALS.index("residual"), -1]
         residuals, innovations = self._compute_errors(standard, ticks, forecasts, last_residual)
         difference, difference_scale, batch["repeat_rate"], repeat_counts = track_differences(
             values, self.flat_tolerance, state["differences"]
         )
-        error = (values - self.center) / self.scale - _expand(forecasts.one_step)
+        error = (values - self.center) / self.scale - expand(forecasts.one_step)
         batch["value"] = values
         batch["error"] = error.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
         batch["difference"] = (difference / self.scale).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
@@ -210,6 +267,18 @@ class Encoder(Stored, tag="series.encoder"):
             shapes[:, 1, index, 1] = maxima[length] + nan_mask
 
 
+def _stack_tracker_inputs(
+    standard: Array, ticks: Ticks, forecasts: Forecasts, history: Array
+) -> Array:
+    inputs = np.empty((5, *standard.shape))
+    seasonal = expand(forecasts.nearest)
+    residuals = (expand(standard) - seasonal).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
+    inputs[:3] = residuals, seasonal, forecasts.spreads
+    inputs[3] = history[SIGNALS.index("repeat_count"), HISTORY_LENGTH:]
+    inputs[4] = np.where(ticks.ages > 0, ticks.intervals.clip(min=1), np.nan)[:, None]
+    return inputs
+
+
 def _write_changes(changes: Array, signals: State, ages: Array) -> None:
     """Write the statistics that `CHANGES` describes, or NaN if their window is incomplete."""
     innovations, row_count = signals["innovation"], len(changes)
@@ -231,24 +300,3 @@ def _write_changes(changes: Array, signals: State, ages: Array) -> None:
     }
     for index, name in enumerate(CHANGES):
         changes[:, index] = statistics[name]
-
-
-def _fit_standardization(values: Array, resolution: Array) -> tuple[Array, Array, Array]:
-    """Return the centre and the scale of each channel, and the standardised values."""
-    center = _average_observed(values)
-    scale = np.sqrt(_average_observed((values - center) ** 2))
-    is_constant = scale <= 1e-6 * resolution + 1e-14 * np.abs(center)
-    scale = np.where(is_constant, MIN_SCALE * np.maximum(np.abs(center), resolution), scale)
-    return center, scale, _compress((values - center) / scale)
-
-
-def _compress(values: Array) -> Array:
-    return LINEAR_RANGE * np.arcsinh(values / LINEAR_RANGE)
-
-
-def _expand(values: Array) -> Array:
-    return LINEAR_RANGE * np.sinh((values / LINEAR_RANGE).clip(-100, 100))
-
-
-def _average_observed(values: Array) -> Array:
-    return np.nansum(values, axis=0) / np.count_nonzero(~np.isnan(values), axis=0).clip(min=1)

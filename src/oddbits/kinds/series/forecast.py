@@ -35,6 +35,7 @@ INNOVATION, REPEATS, PEAK = map(list(CHANGES).index, ("innovation", "repeats", "
 LEVELS = [i for i, name in enumerate(CHANGES) if name.startswith(("value", "residual", "level"))]
 MIN_EFFECTIVE_COUNT = 30
 MAX_RANGE_FACTOR = 10
+TRACKED_NAMES = ("novelty", "novelty_squared", "activity")
 DISTANCE_NAMES = tuple(f"{view}_distance" for view in SHAPE_VIEWS)
 
 
@@ -54,6 +55,8 @@ class Forecast(Model, tag="model.forecast"):
     - `spike`: the largest innovation of any channel, where 1 is the mean of the top 5% in training.
     - `flatness`: the extremity of the longest run of repeats in any channel.
     - `channel_peak` (N×C): the same for the largest innovation of the last 128 rows.
+    - `novelty`, `novelty_squared`: the largest novelty of any channel, as `Tracker` defines it.
+    - `activity`: about the geometric mean of the squared novelty over channels and recent rows.
     """
 
     name = "forecast"
@@ -76,7 +79,7 @@ class Forecast(Model, tag="model.forecast"):
 
     def gives(self, form: Form) -> Collection[str]:
         extremities = "spike", "flatness", "extremity", "channel_extremity", "channel_peak"
-        return ("log_prob", "terms", *DISTANCE_NAMES, *CHANGES, *extremities)
+        return ("log_prob", "terms", *DISTANCE_NAMES, *CHANGES, *extremities, *TRACKED_NAMES)
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         errors = np.ma.masked_invalid(batch["error"].astype(np.float64))
@@ -124,6 +127,9 @@ class Forecast(Model, tag="model.forecast"):
         ratios = deviations / self.change_limits
         statistics["spike"] = ratios[:, INNOVATION].max(axis=1) / np.float64(self.spike_limit)
         statistics["flatness"] = ratios[:, REPEATS].max(axis=1).astype(np.float64)
+        statistics["novelty"] = novelty = batch["novelty"].max(axis=1).astype(np.float64)
+        statistics["novelty_squared"] = novelty**2
+        statistics["activity"] = np.expm1(batch["activity"].mean(axis=1, dtype=np.float64))
         statistics["channel_peak"] = ratios[:, PEAK]
         statistics["channel_extremity"] = extremity = ratios[:, :PEAK].max(axis=1)
         return statistics | {"extremity": extremity.max(axis=1).astype(np.float64)}

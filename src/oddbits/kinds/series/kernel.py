@@ -11,6 +11,10 @@ REGRESSOR_COUNT = LAG_COUNT + len(AVERAGE_LENGTHS)
 BASELINE_LENGTH = 512
 BASELINE_VARIANCE_LENGTH = 1024
 REPEAT_LENGTH = 16
+MAX_SHIFT_COST = 9.0
+"""The limit on one squared error under a shift of the calendar, in noise variances."""
+SHIFT_COST_RATIO = 0.5
+"""Another shift is selected when its cost is below this fraction of the current shift's."""
 
 
 @compiled
@@ -37,9 +41,14 @@ def track_phase(
     projection: Array,
     decay: float,
     max_cost: float,
+    level_rate: float,
     costs: Array,
+    level: Array,
 ) -> Array:
-    """Shift each row's bin by the offset with the least discounted squared error before it."""
+    """Shift each row's bin by the offset with the least discounted squared error before it.
+
+    The errors exclude their moving mean, `level[0]`, so that a level shift does not move the phase.
+    """
     bin_count, shifted = len(profile), np.empty_like(bins)
     signal = np.zeros(2 * bin_count, np.float32)
     for index in range(2 * bin_count):
@@ -53,6 +62,8 @@ def track_phase(
             observed += projection[channel] * (
                 profile[shifted[row], channel] if np.isnan(value) else value
             )
+        observed -= level[0]
+        level[0] += level_rate * (observed - signal[shifted[row]])
         candidates = signal[bins[row] : bins[row] + len(costs)]
         offset = _update_costs(costs, candidates, observed, decay, max_cost, offset)
     return shifted
@@ -71,6 +82,27 @@ def _update_costs(
     for index in range(len(costs)):
         candidate_count += costs[index] <= current
     return int(costs.argmin()) if candidate_count > 1 else offset
+
+
+@compiled
+def select_shifts(errors: Array, rate: float, state: Array) -> Array:
+    """Return the shift of each row, given the S×N×C `errors` of the earlier rows under each shift.
+
+    `state` holds the index of the current shift, and the moving mean cost of each shift.
+    """
+    shifts, costs = np.empty(errors.shape[1], np.int64), state[1:]
+    for row in range(len(shifts)):
+        shifts[row] = int(state[0])
+        for shift in range(len(costs)):
+            total = 0.0
+            for error in errors[shift, row]:
+                total += 1.0 if np.isnan(error) else min(error**2, MAX_SHIFT_COST)
+            costs[shift] += rate * (total / errors.shape[2] - costs[shift])
+        for shift in range(len(costs)):
+            costs[shift] = min(costs[shift], costs[shifts[row]])  # Old evidence delays no switch.
+            if costs[shift] < SHIFT_COST_RATIO * costs[shifts[row]]:
+                state[0] = shift
+    return shifts
 
 
 @compiled

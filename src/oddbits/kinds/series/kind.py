@@ -7,42 +7,35 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from oddbits.core.errors import OddbitsError
+from oddbits.core.events import EventPolicy
+from oddbits.core.finding import Explanation, Finding
 from oddbits.core.kind import Chunk, Corruption, DriftFeature, Kind, Preview, TrainingSet
 from oddbits.core.options import TABLE_FILE_OPTION_NAMES, ReadOptions
 from oddbits.core.progress import WarningCollector, use_reporter
 from oddbits.core.score import Evidence
 from oddbits.core.space import Array, Batch, Space
 from oddbits.io.files import is_pipe
-from oddbits.kinds.series.changes import DESCRIPTIONS, classify_changes
-from oddbits.kinds.series.corruptions import corrupt_series
-from oddbits.kinds.series.encoder import HISTORY_LENGTH, Encoder
+from oddbits.kinds.series.calendar import PERIODS, TIMESTAMP_RANGE
+from oddbits.kinds.series.changes import describe_change
+from oddbits.kinds.series.corruptions import GROSS_SPIKE, corrupt_series
+from oddbits.kinds.series.encoder import Encoder
 from oddbits.kinds.series.forecaster import State
-from oddbits.kinds.series.layout import CHANGES
-from oddbits.kinds.series.rows import RowReader
-from oddbits.kinds.series.windows import MAX_LENGTH
+from oddbits.kinds.series.rows import RowReader, Rows
+from oddbits.kinds.series.tracker import compute_min_p_values
 
 DEFAULT_MAX_ROW_COUNT = 200_000
 DEFAULT_MAX_VALUE_COUNT = 1_000_000
 MAX_CORRUPTED_ROW_COUNT = 20_000
 MAX_GROUP_LENGTH = 256
 MIN_GROUP_COUNT = 20
-MIN_REPEAT_LIMIT = 2
-MIN_EXTREMITY = 1.2
-TIMESTAMP_RANGE = (-62_135_596_800, 253_402_300_799)
-"""The years 1 to 9999, in seconds since 1970."""
-
-
-class History(NamedTuple):
-    """The signals from which the flags of a chunk are explained."""
-
-    signals: Array
-    indices: Array
-    """The index in `signals` of each row of the batch."""
+MAX_FINDING_COUNT = 3
+EVENT_GAP = 16
+"""Flags with up to this many rows between them belong to one event."""
 
 
 @dataclass(eq=False)
@@ -56,13 +49,11 @@ class Series(Kind, tag="kind.series"):
     reads_sources = True
     vector_meaning = "column"
     option_names = (*TABLE_FILE_OPTION_NAMES, "dates", "decimal", "ignore", "types", "time")
-    explanation_statistics = ("forecast.channel_extremity", "forecast.channel_peak")
     is_stateful = True
+    event_policy = EventPolicy(gap=EVENT_GAP, burst_gap=EVENT_GAP)
 
     reader: RowReader
     encoder: Encoder
-    repeat_limits: Array
-    """For each channel, the longest run of repeated values that is not a flat line."""
 
     @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:
@@ -71,39 +62,38 @@ class Series(Kind, tag="kind.series"):
         times, values, total_count = reader.read_latest(data, options, options.sample or max_count)
         resolution = np.array([channel.resolution for channel in reader.channels])
         encoder, batch = Encoder.fit(times, values, resolution, reader.has_timestamps)
-        repeat_counts = np.rint(batch["changes"][:, list(CHANGES).index("repeats")] ** 2)
-        repeat_limits = np.quantile(repeat_counts, 0.999, axis=0).clip(min=MIN_REPEAT_LIMIT)
         # Windows overlap, so a block of consecutive rows counts as one independent sample.
         indices = np.arange(len(batch))
         groups = indices // np.clip(len(batch) // MIN_GROUP_COUNT, 1, MAX_GROUP_LENGTH)
         training_set = TrainingSet(batch, groups, total_count, indices)
         is_observed = ~np.isnan(values).all(axis=1)
-        return cls(reader, encoder, repeat_limits), training_set[is_observed]
+        return cls(reader, encoder), training_set[is_observed]
 
     @cached_property
     def space(self) -> Space:
         resolution = np.array([channel.resolution for channel in self.reader.channels])
-        return Space(self.form, resolution.shape, resolution=resolution / self.encoder.scale)
+        resolution /= self.encoder.relative_units * self.encoder.scale
+        return Space(self.form, resolution.shape, resolution=resolution)
 
     def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
         state, block_length = self._restore_state(options.stream_state), self.encoder.block_length
         for all_rows in self.reader.read_rows(data, options):
             for start in range(0, len(all_rows.ids), block_length):
-                ids, times, values, errors = all_rows.select(start, start + block_length)
-                batch, signals = self.encoder.encode_rows(times, values, state)
+                rows = all_rows.select(start, start + block_length)
+                batch, history = self.encoder.encode_rows(rows.times, rows.values, state)
                 if options.stream_state is not None:
                     options.stream_state.update(
                         {name: b64encode(array.tobytes()).decode() for name, array in state.items()}
                     )
-                rows = np.delete(np.arange(len(ids)), list(errors))
-                yield Chunk(
-                    ids,
-                    batch[rows] if errors else batch,
-                    errors,
-                    History(signals, rows + HISTORY_LENGTH),
-                    times=self._convert_times(times),
-                    values=np.where(self.encoder.is_differenced, batch["value"], values),
-                )
+                yield self._build_chunk(rows, batch, history)
+
+    @property
+    def silence_timeout(self) -> float | None:
+        clock = self.encoder.clock
+        return clock.gap_steps * clock.step if clock.step and self.reader.has_timestamps else None
+
+    def get_corruptions(self) -> Sequence[Corruption]:
+        return [GROSS_SPIKE]
 
     def corrupt_input(self, data: Any, options: ReadOptions) -> Iterator[tuple[Corruption, Batch]]:
         if not is_pipe(data):  # `check` has already consumed a pipe.
@@ -114,16 +104,39 @@ class Series(Kind, tag="kind.series"):
 
     def explain(
         self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence
-    ) -> list[str]:
-        current, recent = (evidence[key] for key in self.explanation_statistics)
-        # A past spike selects the channel only if no channel is extreme now.
-        is_extreme = current.max(axis=1, keepdims=True) > MIN_EXTREMITY
-        channels = np.where(is_extreme, current, np.maximum(current, recent)).argmax(axis=1)
-        signals, indices = chunk.raw_values
-        # Repeat counts saturate at `MAX_LENGTH`, so a channel that reaches it is never flat.
-        limits = np.where(self.repeat_limits < MAX_LENGTH, self.repeat_limits, np.inf)
-        changes = classify_changes(signals, indices[rows], channels, HISTORY_LENGTH, limits)
-        return self._reasons[channels, changes].tolist()
+    ) -> Sequence[Explanation]:
+        batch = chunk.batch[rows]
+        indices, channels = _select_novel_channels(batch)
+        changes = batch["change"][indices, channels].astype(int).tolist()
+        numbers = np.column_stack(
+            [batch["value"][indices, channels], batch["band"][indices, :, channels]]
+        )
+        explanations: list[list[Finding]] = [[] for _ in rows]
+        for index, channel, change, (value, low, expected, high) in zip(
+            indices.tolist(), channels.tolist(), changes, numbers.tolist(), strict=True
+        ):
+            if len(explanations[index]) < MAX_FINDING_COUNT:
+                name, template = describe_change(change)
+                label = self._labels[channel]
+                explanations[index].append(
+                    Finding(name, template, label, value, low, high, expected)
+                )
+        return explanations
+
+    def compute_event_keys(self, chunk: Chunk, rows: Array) -> Sequence[tuple[str, ...]] | None:
+        """Return the novel channels of each row, or those that adopt a baseline if any does."""
+        if not len(rows):
+            return []
+        batch, names = chunk.batch[rows], [channel.name for channel in self.reader.channels]
+        indices, channels = _select_novel_channels(batch)
+        is_baseline = batch["is_baseline"] > 0
+        is_kept = is_baseline[indices, channels] | ~is_baseline.any(axis=1)[indices]
+        keys: list[tuple[str, ...]] = [()] * len(rows)
+        for index, channel in zip(
+            indices[is_kept].tolist(), channels[is_kept].tolist(), strict=True
+        ):
+            keys[index] += (names[channel],)
+        return keys
 
     def build_previews(self, chunk: Chunk, rows: Array, terms: Array | None) -> list[Preview]:
         cells = np.char.mod("%.7g", chunk.batch["value"][rows]).astype(object)
@@ -139,30 +152,40 @@ class Series(Kind, tag="kind.series"):
 
     def describe(self) -> dict[str, str]:
         descriptions = {
-            name: f"not modelled: {cause}"
+            name: f"not modeled: {cause}"
             for name, cause in self.reader.table.schema.excluded_columns.items()
         }
-        for channel, is_differenced in zip(
-            self.reader.channels, self.encoder.is_differenced, strict=True
-        ):
-            suffix = "; it trends or wanders, so its change per step is modelled"
-            descriptions[channel.name] = channel.describe() + (suffix if is_differenced else "")
-        if column := self.reader.time_column:
+        for channel, label in zip(self.reader.channels, self._labels, strict=True):
+            suffix = f"; it trends or wanders, so its {label.removesuffix(f' in {channel.name}')}"
+            descriptions[channel.name] = channel.describe() + (
+                f"{suffix} per step is modeled" if label != channel.name else ""
+            )
+        for column in self.reader.time_columns:
             descriptions[column.name] = f"the time, in steps of {self._format_steps(1)}"
-        season = self.encoder.forecaster.season
-        period = f"a period of {self._format_steps(season.period)}" if season else "none found"
+        calendar, season = self.encoder.forecaster.calendar, self.encoder.forecaster.season
+        periods = [PERIODS[cycle.name].description for cycle in calendar.cycles] if calendar else []
+        periods += [self._format_steps(season.period)] if season else []
+        seasonality = ", ".join(f"a period of {period}" for period in periods) or "none found"
         names = self.reader.table.schema.names
-        return {name: descriptions[name] for name in names} | {"(seasonality)": period}
+        return {name: descriptions[name] for name in names} | {"(seasonality)": seasonality}
+
+    def _build_chunk(self, rows: Rows, batch: Batch, history: Array) -> Chunk:
+        """Return the chunk of `rows`, given the results of `Encoder.encode_rows`."""
+        return Chunk(
+            rows.ids,
+            np.delete(batch, list(rows.errors)) if rows.errors else batch,
+            rows.errors,
+            times=self._convert_times(rows.times[:, 0]),
+            values=np.where(self.encoder.differencer.is_differenced, batch["value"], rows.values),
+            bands=batch["band"][:, ::2].copy(),
+            is_baseline=batch["is_baseline"].any(axis=1),
+            min_p_values=compute_min_p_values(batch["novelty"]),
+            input_indices=rows.input_indices,
+        )
 
     @cached_property
     def _labels(self) -> list[str]:
-        pairs = zip(self.reader.channels, self.encoder.is_differenced, strict=True)
-        return [f"change in {c.name}" if is_differenced else c.name for c, is_differenced in pairs]
-
-    @cached_property
-    def _reasons(self) -> Array:
-        reasons = [[f"{label}: {text}" for text in DESCRIPTIONS] for label in self._labels]
-        return np.array(reasons, object)
+        return self.encoder.differencer.format_labels([c.name for c in self.reader.channels])
 
     def _format_steps(self, count: float) -> str:
         if (step := self.encoder.clock.step) is None:
@@ -173,7 +196,7 @@ class Series(Kind, tag="kind.series"):
 
     def _convert_times(self, times: Array) -> Array | None:
         if not self.reader.has_timestamps:
-            return times if self.reader.time_column else None
+            return times if self.reader.time_columns else None
         return np.rint(times.clip(*TIMESTAMP_RANGE) * 1e6).astype("datetime64[us]")
 
     def _restore_state(self, stream_state: dict[str, Any] | None) -> State:
@@ -189,3 +212,16 @@ class Series(Kind, tag="kind.series"):
             }
         except KeyError, TypeError, ValueError:
             raise OddbitsError("stream_state is damaged, or belongs to another detector") from None
+
+
+def _select_novel_channels(batch: Batch) -> tuple[Array, Array]:
+    """Return the row and channel indices of each row's most novel value, and of its others above 1.
+
+    They are in order of the row, and then of descending novelty.
+    """
+    novelty = batch["novelty"]
+    is_selected = novelty > 1
+    is_selected[np.arange(len(batch)), novelty.argmax(axis=1)] = True
+    indices, channels = np.nonzero(is_selected)
+    order = np.lexsort([-novelty[is_selected], indices])
+    return indices[order], channels[order]

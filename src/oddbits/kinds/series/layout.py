@@ -10,7 +10,7 @@ SHAPE_VIEWS = ("moments", "range")
 """A window is described by its mean and standard deviation, and by its minimum and maximum."""
 SHAPE_LENGTHS = (4, 16, 64, 128)
 CHANGES = {
-    "value": 3.3,  # Standardised.
+    "value": 3.3,  # Standardized.
     "innovation": 3.3,
     "innovation_4": 3.3,  # The sum of the last 4 innovations, divided by 2.
     "residual": 3.3,
@@ -36,5 +36,11 @@ def build_row_dtype(channel_count: int) -> np.dtype:
         "changes": (len(CHANGES), channel_count),  # NaN if unavailable.
         "shapes": (len(SHAPE_VIEWS), len(SHAPE_LENGTHS), 2, channel_count),  # NaN if incomplete.
         "past_distances": (len(SHAPE_VIEWS),),  # Squared, to the stream's nearest earlier shape.
+        # The outputs of `Tracker`.
+        "novelty": (channel_count,),
+        "activity": (channel_count,),
+        "change": (channel_count,),
+        "is_baseline": (channel_count,),
+        "band": (3, channel_count),  # The low, expected and high value, in the channel's unit.
     }
     return np.dtype([(name, np.float32, shape) for name, shape in shapes.items()])

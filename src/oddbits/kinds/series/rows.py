@@ -2,41 +2,25 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import compress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddbits.core.errors import OddbitsError
+from oddbits.core.counting import SampleCounter
 from oddbits.core.options import ReadOptions
-from oddbits.core.progress import WarningCollector, report_progress, use_reporter, warn
+from oddbits.core.progress import WarningCollector, report_progress, use_reporter
 from oddbits.core.space import Array
 from oddbits.core.stored import Stored
-from oddbits.io.files import is_pipe
-from oddbits.io.tables.names import format_list, resolve_column
 from oddbits.io.tables.parsing import format_cell
+from oddbits.kinds.series.schema import fit_series_schema
+from oddbits.kinds.series.times import TimestampColumn, compose_times
 from oddbits.kinds.table import Table
-from oddbits.kinds.table.columns import Column, DateColumn, NumericColumn
-from oddbits.kinds.table.identifiers import COUNTER, has_time_name
-from oddbits.kinds.table.schema import Schema
+from oddbits.kinds.table.columns import Column, NumericColumn
+from oddbits.kinds.table.timeline import fill_missing_times
 
-MAX_CHANNEL_COUNT = 200
 MAX_MAGNITUDE = 1e30
-SCHEMA_SAMPLE_COUNT = 20_000
-MAX_EQUAL_STEP_FRACTION = 0.7
-
-
-@dataclass(eq=False)
-class TimestampColumn(DateColumn, tag="column.timestamp"):
-    """A date column that is encoded as seconds since 1970."""
-
-    @property
-    def levels(self) -> list[int]:
-        return [0]
-
-    def compute_features(self, timestamps: Array) -> list[Array]:
-        return [timestamps]
+MIN_DESCENDING_FRACTION = 0.9
 
 
 class Rows(NamedTuple):
@@ -44,146 +28,115 @@ class Rows(NamedTuple):
 
     ids: Array
     times: Array
-    """N times. They are NaN where missing or invalid, and without a time column."""
+    """N×2 times and UTC offsets. They are NaN where missing or invalid, and without a time."""
     values: Array
     """N×C channel values, which are NaN where missing."""
     errors: dict[int, str]
+    input_indices: Array | None = None
+    """The index of each row in the input, if the rows were reordered."""
 
     def select(self, start: int, stop: int) -> Rows:
         """Return the rows with indices in [start, stop)."""
         errors = {row - start: text for row, text in self.errors.items() if start <= row < stop}
-        return Rows(self.ids[start:stop], self.times[start:stop], self.values[start:stop], errors)
+        rows = slice(start, stop)
+        indices = None if self.input_indices is None else self.input_indices[rows]
+        return Rows(self.ids[rows], self.times[rows], self.values[rows], errors, indices)
 
 
 @dataclass(eq=False)
 class RowReader(Stored, tag="series.reader"):
-    """Reads the numeric columns of a table as channels, and one column as the time."""
+    """Reads the numeric columns of a table as channels, and one or more columns as the time."""
 
     table: Table
-    time_index: int | None
-    """The index of the time among the modelled columns."""
+    time_indices: dict[str, int]
+    """For each field of the time, as `compose_times` names them, the index of its column."""
 
     @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> RowReader:
         """Infer the channels and the time format from the training data."""
-        if is_pipe(data):
-            raise OddbitsError("fitting a series reads it twice, so it takes a file and not a pipe")
-        time_name = options.time_column
-        data = _move_index_to_column(data, time_name)
-        is_id = time_name is not None and options.id == time_name
-        ignore = [name for name in options.ignore if name != time_name]
-        options = replace(options, time=None, ignore=ignore, id=None if is_id else options.id)
+        data = _move_index_to_column(data, options.time_column)
         with use_reporter(WarningCollector()):  # `read_latest` repeats the warnings that apply.
-            schema = Table.fit(data, replace(options, sample=SCHEMA_SAMPLE_COUNT))[0].schema
-        columns = {column.name: column for column in schema.columns}
-        excluded = dict.fromkeys(columns, "not a number") | schema.excluded_columns
-        kept: dict[str, Column] = {
-            name: replace(column, sentinels=())  # A resting value would resemble a sentinel.
-            for name, column in columns.items()
-            if isinstance(column, NumericColumn)
-        }
-        kept |= {column.name: column for column in _find_cumulative_columns(schema, data, options)}
-        if time_name:
-            time_name = schema.names[resolve_column(time_name, schema.names, "the training data")]
-            if isinstance(columns.get(time_name), DateColumn):
-                kept[time_name] = TimestampColumn(time_name, time_zone="UTC")
-            elif time_name in kept or excluded[time_name] == COUNTER:
-                kept.setdefault(time_name, NumericColumn(time_name))
-            else:
-                raise OddbitsError(f"the time column {time_name} holds neither dates nor numbers")
-        names = [name for name in schema.names if name in kept]
-        excluded = {name: cause for name, cause in excluded.items() if name not in kept}
-        if not (channel_count := len(names) - bool(time_name)):
-            causes = format_list([f"{name} is {cause}" for name, cause in excluded.items()], 4)
-            raise OddbitsError(f"the series has no numeric channel{causes and ': '}{causes}")
-        if channel_count > MAX_CHANNEL_COUNT:
-            raise OddbitsError(
-                f"a series has at most {MAX_CHANNEL_COUNT} channels, not {channel_count:,}; "
-                "exclude some with ignore"
-            )
-        schema = replace(
-            schema,
-            columns=[kept[name] for name in names],
-            excluded_columns=excluded,
-            nullable_columns=[name for name in schema.nullable_columns if name in kept],
-            discrete_features=[],
-            time_column=None,
-            batch_column=None,
-            id=time_name if is_id else schema.id,
-        )
-        return cls(Table(schema), names.index(time_name) if time_name else None)
+            schema, indices = fit_series_schema(data, options)
+        return cls(Table(schema), indices)
 
     @property
     def channels(self) -> list[NumericColumn]:
         return [
             column
-            for index, column in enumerate(self.table.schema.columns)
-            if index != self.time_index and isinstance(column, NumericColumn)
+            for column in self.table.schema.columns
+            if isinstance(column, NumericColumn) and column not in self.time_columns
         ]
 
     @property
-    def time_column(self) -> Column | None:
-        return None if self.time_index is None else self.table.schema.columns[self.time_index]
+    def time_columns(self) -> list[Column]:
+        return [self.table.schema.columns[index] for index in self.time_indices.values()]
 
     @property
     def has_timestamps(self) -> bool:
-        return isinstance(self.time_column, TimestampColumn)
+        is_split = len(self.time_indices) > 1
+        return is_split or any(isinstance(column, TimestampColumn) for column in self.time_columns)
 
     def read_rows(self, data: Any, options: ReadOptions) -> Iterator[Rows]:
-        """Yield the rows in chunks. A row with an invalid value in a channel is unreadable."""
-        columns = self.table.schema.columns
-        indices = [index for index in range(len(columns)) if index != self.time_index]
-        data = _move_index_to_column(data, self.time_column.name if self.time_column else None)
+        """Yield the rows in chunks. An input that starts with its newest rows is sorted first."""
+        chunks = self._read_chunks(data, options)
+        if first := next(chunks, None):
+            steps = np.diff(first.times[~np.isnan(first.times[:, 0]), 0])
+            if (steps < 0).sum() > MIN_DESCENDING_FRACTION * np.count_nonzero(steps):
+                first = _sort_rows([first, *chunks])
+            yield first
+            yield from chunks
+
+    def _read_chunks(self, data: Any, options: ReadOptions) -> Iterator[Rows]:
+        """Yield the rows in input order. A row with an invalid value in a channel is unreadable."""
+        schema, channels = self.table.schema, self.channels
+        indices = [schema.column_indices[channel] for channel in channels]
+        offsets = np.array([*schema.feature_offsets, len(schema.features)])
+        for column in self.time_columns:
+            data = _move_index_to_column(data, column.name)
         for chunk in self.table.read(data, options):
             rows, errors = np.flatnonzero(chunk.readable), dict(chunk.errors)
-            times = np.full(len(chunk.ids), np.nan)
+            times = np.full((len(chunk.ids), 2), np.nan)
             values = np.full((len(chunk.ids), len(indices)), np.nan)
-            values[rows] = channel_values = chunk.batch[:, indices]
-            if self.time_index is not None:
-                times[rows] = chunk.batch[:, self.time_index]
-                times[~(np.abs(times) < MAX_MAGNITUDE)] = np.nan
+            values[rows] = channel_values = chunk.batch[:, offsets[indices]]
+            if self.time_indices:
+                fields = self.time_indices.items()
+                times[rows] = compose_times(
+                    {field: chunk.batch[:, offsets[i] : offsets[i + 1]] for field, i in fields}
+                )
             is_invalid = np.isinf(channel_values)
             for row in np.flatnonzero(is_invalid.any(axis=1)).tolist():
-                index = indices[is_invalid[row].argmax()]
-                text = format_cell(chunk.raw_values[row, index])
-                errors[int(rows[row])] = columns[index].explain_invalid(text)
+                channel = is_invalid[row].argmax()
+                text = format_cell(chunk.raw_values[row, indices[channel]])
+                errors[int(rows[row])] = channels[channel].explain_invalid(text)
                 values[rows[row]] = np.nan
             yield Rows(chunk.ids, times, values.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE), errors)
 
     def read_latest(self, data: Any, options: ReadOptions, count: int) -> tuple[Array, Array, int]:
         """Return the times and the values of the last `count` rows, and the number of all rows."""
         chunks: deque[Rows] = deque()
-        total_count = kept_count = error_count = 0
-        first_error = ""
+        counter, kept_count = SampleCounter(), 0
         for rows in self.read_rows(data, options):
             chunks.append(rows)
-            total_count, kept_count = total_count + len(rows.ids), kept_count + len(rows.ids)
-            error_count += len(rows.errors)
-            first_error = first_error or next(iter(rows.errors.values()), "")
-            report_progress("reading", total_count)
+            counter.add_samples(rows.ids, rows.errors)
+            kept_count += len(rows.ids)
+            report_progress("reading", counter.sample_count)
             while kept_count - len(chunks[0].ids) >= count:
                 kept_count -= len(chunks.popleft().ids)
-        if error_count:
-            warn(f"{error_count:,} unreadable rows count as missing; the first: {first_error}")
+        counter.report_errors()
         times = np.concatenate([rows.times for rows in chunks])
         values = np.concatenate([rows.values for rows in chunks])
-        return times[-count:], values[-count:], total_count
+        return times[-count:], values[-count:], counter.sample_count
 
 
-def _find_cumulative_columns(schema: Schema, data: Any, options: ReadOptions) -> list[Column]:
-    """Return the counters that a table excludes, but whose steps vary, unlike those of an index."""
-    columns: list[Column] = [
-        NumericColumn(name, resolution=1.0)
-        for name, cause in schema.excluded_columns.items()
-        if cause == COUNTER and name != schema.id and not has_time_name(name)
-    ]
-    if not columns:
-        return []
-    table = Table(replace(schema, columns=columns, discrete_features=[], batch_column=None))
-    with use_reporter(WarningCollector()):
-        steps = np.diff(next(table.read(data, options)).batch, axis=0)
-    is_regular = (steps == np.nanmedian(steps, axis=0)).mean(axis=0) > MAX_EQUAL_STEP_FRACTION
-    return list(compress(columns, ~is_regular))
+def _sort_rows(chunks: list[Rows]) -> Rows:
+    """Join chunks that are newest first, and sort them by time."""
+    ids, times, values = (np.concatenate([rows[field] for rows in chunks]) for field in range(3))
+    order = np.lexsort([-np.arange(len(ids)), fill_missing_times(times[:, 0])])
+    ranks, errors = order.argsort(), {}
+    for rows in chunks:
+        errors |= {int(ranks[row]): text for row, text in rows.errors.items()}
+        ranks = ranks[len(rows.ids) :]
+    return Rows(ids[order], times[order], values[order], errors, order)
 
 
 def _move_index_to_column(data: Any, name: str | None) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -11,14 +12,16 @@ from oddbits.scores.likelihood import Ratio
 
 WEIGHTS = {
     "moments_distance": 1.25,
-    "range_distance": 2.0,
+    "range_distance": 3.0,
     "innovation_4": 1.0,
     "level_change": 1.0,
     "log_energy_16": 1.0,
     "log_energy_64": 0.25,
-    "peak": 0.5,
+    "novelty_squared": 3.0,
+    "activity": 6.0,
 }
 STEPS = {
+    "novelty": [10.0, 1.5, 16.0, 4.0],
     "extremity": [10.0, 1.25, 16.0, 1.0],
     "flatness": [10.0, 1.25, 16.0, 6.0],
     "spike": [8.5, 1.03, 24.0, 4.0],
@@ -47,7 +50,7 @@ class SeriesScore(Score, tag="score.series"):
 
     def __call__(self, evidence: Evidence) -> Array:
         terms = [weight * np.log1p(evidence[key]) for key, weight in self.weights.items()]
-        score = total = np.sum(terms, axis=0)
+        score = total = reduce(np.add, terms)  # `np.sum` would add one row in another order.
         for key, (height, midpoint, exponent, slope) in self.steps.items():
             ratio = evidence[key] / midpoint
             step = height - height / (1 + ratio**exponent) + slope * np.log(ratio.clip(min=1))

@@ -1,20 +1,20 @@
-"""Estimation of a seasonal period and of the mean profile over it."""
+"""A season whose period is estimated from the values, and does not follow the calendar."""
 
 __lazy_modules__ = ["oddbits.kinds.series.kernel"]
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from oddbits.core.space import Array
 from oddbits.core.stored import Stored
 from oddbits.kinds.series.kernel import track_phase
+from oddbits.kinds.series.profile import MIN_CYCLE_COUNT, fit_profile
 
-MIN_CYCLE_COUNT = 2.9
 MIN_ROW_COUNT = 64
 MIN_BIN_COUNT = 256
 MAX_BIN_COUNT = 2048
@@ -24,6 +24,9 @@ MIN_SAFE_CYCLE_COUNT = 8
 """A random walk can resemble fewer cycles than this, so they must halve the variance."""
 MIN_IMPROVEMENT = 0.95
 """A later candidate period must multiply the unexplained variance by at most this."""
+MAX_SEARCH_VALUE = 8.0
+"""Standardized values are clipped, so that an outlier does not hide the period."""
+MIN_LEVEL_MEMORY = 128
 MIN_PHASE_MEMORY = 1024
 MAX_PHASE_COST = 9.0
 """The limit on one row's squared error under a phase offset, in noise variances."""
@@ -37,80 +40,90 @@ class Season(Stored, tag="series.season"):
     rows. It finds the phase of a series without times, and follows an inexact period.
     """
 
+    has_known_phase: ClassVar[bool] = False
+    """Whether the phase at the start of a stream follows from its times."""
+    tracks_level: ClassVar[bool] = True
+    """Whether the phase is fitted around the level of the stream."""
+
     period: float
     """In steps."""
     profile: Array
     """B×C means at B equally spaced phases."""
-    is_calendar: bool
-    """Whether the period is an hour, a day or a week, so that a timestamp gives the phase."""
+    spreads: Array
+    """B×C factors by which the noise exceeds its usual scale."""
     projection: Array
     """C weights that combine the channels into one seasonal signal with unit noise variance."""
 
     @classmethod
-    def fit(cls, positions: Array, values: Array, period: float, is_calendar: bool) -> Self:
-        """Average N×C standardised values by phase, and remove the harmonics that are noise."""
-        even, odd = (
-            np.fft.rfft(half, axis=0) for half in _average_halves(positions, values, period)
-        )
+    def fit(cls, positions: Array, values: Array) -> tuple[Self, Array] | None:
+        """Fit on N×C standardized values. Also return the leverage of each channel.
+
+        Returns None if no period is significant.
+        """
+        if not (period := find_period(positions, values)):
+            return None
         bin_count = _count_bins(period)
-        spectrum = np.fft.rfft(_average_bins(positions, values, period), axis=0)
-        noise = _smooth_spectrum(np.abs(even - odd) ** 2 / 4)
-        gain = 1 - 2 * noise / (np.abs(spectrum) ** 2 + 1e-12)
-        spectrum[1:] *= gain[1:].clip(min=0)
+        bins = _find_bins(positions, period, bin_count)
+        estimate = fit_profile(positions // period, bins, bin_count, values)
+        if not estimate.is_seasonal.any():
+            return None
+        spectrum = np.fft.rfft(estimate.means, axis=0)
         factor = math.ceil(MIN_BIN_COUNT / bin_count)
         if factor > 1 and bin_count % 2 == 0:
             spectrum[-1] /= 2  # Upsampling splits the Nyquist term between two frequencies.
         profile = factor * np.fft.irfft(spectrum, factor * bin_count, axis=0)
         residuals = np.nan_to_num(values - profile[_find_bins(positions, period, len(profile))])
+        residuals = residuals.clip(-MAX_SEARCH_VALUE, MAX_SEARCH_VALUE)
         scales = residuals.std(axis=0) + 0.1
         weights = np.linalg.svd((profile - profile.mean(axis=0)) / scales, False)[2][0] / scales
-        return cls(period, profile, is_calendar, weights / ((residuals @ weights).std() + 0.1))
+        projection = weights / ((residuals @ weights).std() + 0.1)
+        phases = np.arange(len(profile)) * (period / len(profile))
+        spreads = estimate.spreads[_find_bins(phases, period, bin_count)].astype(np.float16)
+        return cls(period, profile, spreads, projection), estimate.leverage
 
-    def create_state(self, is_phase_known: bool) -> Array:
+    def create_state(self, is_phase_known: bool) -> dict[str, Array]:
         """Return the cost of each phase offset. Offset 0 continues the training data."""
         costs = np.full(len(self.profile), self._memory if is_phase_known else 1.0, np.float32)
         costs[0] = 0
-        return costs
+        return {"phase_costs": costs} | ({"phase_level": np.zeros(1)} if self.tracks_level else {})
 
-    def predict_rows(self, positions: Array, values: Array, costs: Array) -> Array:
-        """Return the profile at each row, given only earlier rows. Update `costs` in place."""
+    def predict_rows(
+        self, positions: Array, values: Array, state: dict[str, Array]
+    ) -> tuple[Array, Array]:
+        """Return the N×C means and spreads, given only earlier rows. Update `state` in place."""
         bins = _find_bins(positions, self.period, len(self.profile))
         decay = 1 - 1 / self._memory
-        return self.profile[
-            track_phase(values, bins, self.profile, self.projection, decay, MAX_PHASE_COST, costs)
-        ]
+        costs, level = state["phase_costs"], state.get("phase_level", np.zeros(1))
+        rate = self.tracks_level / max(self.period, MIN_LEVEL_MEMORY)
+        bins = track_phase(
+            values, bins, self.profile, self.projection, decay, MAX_PHASE_COST, rate, costs, level
+        )
+        return self.profile[bins], self.spreads[bins]
 
     @cached_property
     def _memory(self) -> float:
         return max(MIN_PHASE_MEMORY, 2 * self.period)
 
 
-def find_period(positions: Array, values: Array, calendar_periods: Sequence[float]) -> float | None:
+def find_period(positions: Array, values: Array) -> float | None:
     """Return the period in steps that best predicts held-out cycles, or None if none does."""
     span = np.ptp(positions) + 1
     if len(values) < MIN_ROW_COUNT:
         return None
+    values = values.clip(-MAX_SEARCH_VALUE, MAX_SEARCH_VALUE)
+    values = values - np.nan_to_num(values).mean(axis=0)
     total = np.nansum(values**2)
     best_period, max_error = None, MAX_UNEXPLAINED_FRACTION * total
-    candidates = [*calendar_periods, *_propose_periods(positions, values)]
-    for period in dict.fromkeys(candidates):
+    for period in dict.fromkeys(_propose_periods(positions, values)):
         if 2 <= period <= span / MIN_CYCLE_COUNT:
             halves = np.array(_average_halves(positions, values, period))
             other_half = 1 - _find_parities(positions, period)
             predictions = halves[other_half, _find_bins(positions, period, halves.shape[1])]
             error = np.nansum((values - predictions) ** 2)
-            is_safe = period in calendar_periods or span >= MIN_SAFE_CYCLE_COUNT * period
+            is_safe = span >= MIN_SAFE_CYCLE_COUNT * period
             if error < max_error and (is_safe or error < total / 2):
                 best_period, max_error = period, MIN_IMPROVEMENT * error
     return best_period
-
-
-def subtract_season(positions: Array, values: Array, period: float | None) -> Array:
-    """Return N×C `values` minus their mean profile over `period`, if there is one."""
-    if not period:
-        return values
-    profile = _average_bins(positions, values, period)
-    return values - profile[_find_bins(positions, period, len(profile))]
 
 
 def _propose_periods(positions: Array, values: Array) -> Iterator[float]:
@@ -175,11 +188,3 @@ def _average_bins(positions: Array, values: Array, period: float) -> Array:
             averages = np.bincount(bins, np.nan_to_num(channel))[filled] / counts[filled]
             means[:, index] = np.interp(np.arange(bin_count), filled, averages, period=bin_count)
     return means
-
-
-def _smooth_spectrum(power: Array) -> Array:
-    """Average each frequency with its neighbours, over a band that widens with the frequency."""
-    indices, totals = np.arange(len(power)), np.cumsum(np.pad(power, ((1, 0), (0, 0))), axis=0)
-    start = (indices - 2 - indices // 4).clip(min=0)
-    stop = (indices + 3 + indices // 4).clip(max=len(power))
-    return (totals[stop] - totals[start]) / (stop - start)[:, None]
