@@ -1,0 +1,1 @@
+"""Learning from known outliers and accepted samples."""
