@@ -33,11 +33,15 @@ def load_images(directory: Path, name: str) -> Array:
 
 
 def compute_ablation_scores(detector: Detector, batch: Array) -> dict[str, Array]:
-    """Return the default score, the raw likelihood, and each member alone and left out."""
+    """Return the flags, the default score, the likelihood, and each member alone and left out."""
     fitted, result = detector.fitted_, detector.assess(batch)
     evidence = fitted.compute_evidence(batch.reshape(-1, *fitted.kind.shape))
     surprisals = fitted.score.compute_surprisals(evidence) * fitted.score.weights
-    scores = {"default": result.score, "raw likelihood": result.model_bits}
+    scores = {
+        "flagged": result.flagged,
+        "default": result.score,
+        "raw likelihood": result.model_bits,
+    }
     for name, member in zip(MEMBER_NAMES, surprisals.T, strict=True):
         scores |= {f"{name} alone": member, f"without {name}": surprisals.sum(1) - member}
     return scores
@@ -45,19 +49,23 @@ def compute_ablation_scores(detector: Detector, batch: Array) -> dict[str, Array
 
 def measure_accuracy(directory: Path, seed_count: int) -> None:
     for inlier_name, outlier_names in TUNING_TASKS.items():
-        aurocs: dict[tuple[str, str], list[float]] = defaultdict(list)
+        metrics: dict[tuple[str, str], list[float]] = defaultdict(list)
         for seed in range(seed_count):
             detector = Detector(random_state=seed).fit(
                 load_images(directory, f"{inlier_name}_train")
             )
             inliers = load_images(directory, f"{inlier_name}_test")[:TEST_COUNT]
             inlier_scores = compute_ablation_scores(detector, inliers)
+            false_alarm_rate = inlier_scores.pop("flagged").mean()
             for outlier_name in outlier_names + HELD_OUT_TASKS.get(inlier_name, []):
                 outliers = load_images(directory, f"{outlier_name}_test")[:TEST_COUNT]
                 task = f"{inlier_name}→{outlier_name}"
-                for name, scores in compute_ablation_scores(detector, outliers).items():
-                    aurocs[task, name].append(auroc(inlier_scores[name], scores))
-        for (task, name), values in aurocs.items():
+                outlier_scores = compute_ablation_scores(detector, outliers)
+                metrics[task, "recall"].append(outlier_scores.pop("flagged").mean())
+                metrics[task, "false alarms"].append(false_alarm_rate)
+                for name, scores in outlier_scores.items():
+                    metrics[task, name].append(auroc(inlier_scores[name], scores))
+        for (task, name), values in metrics.items():
             value_range = f"{min(values):.4f}–{max(values):.4f}"
             print(f"{task:18} {name:26} {np.mean(values):.4f} ({value_range})", flush=True)
 

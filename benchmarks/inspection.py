@@ -1,13 +1,20 @@
 """Defect detection in photos, on directories laid out as in MVTec AD.
 
-    python benchmarks/inspection.py DATA accuracy [--model pretrained] [--shots 16] [CATEGORY ...]
-    python benchmarks/inspection.py DATA tolerance [--model pretrained] [CATEGORY ...]
-    python benchmarks/inspection.py DATA speed [CATEGORY]
+    python benchmarks/inspection.py DATA TASK [--model pretrained] [--shots N] [CATEGORY ...]
+
+accuracy    AUROC, recall and false alarms of each category
+tolerance   the same detector on test photos with another exposure or framing
+mixed       one detector for all the categories
+strays      a training set with a few defective photos
+large       a 20-pixel spot in a photo that is enlarged to 12 megapixels
+speed       `pretrained` against PatchCore's scoring
 
 DATA holds `inspection/CATEGORY/{train/good,test/*,ground_truth/*}`. Times are CPU seconds.
 """
 
 import argparse
+import resource
+import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -18,14 +25,20 @@ import numpy as np
 from PIL import Image
 
 from oddbits import Detector
+from oddbits.core.result import Result
 from oddbits.numerics.ranking import auroc
 
-CATEGORIES = ["bottle", "cable", "capsule", "grid", "screw"]
+TUNING_CATEGORIES = ["capsule", "elpv_mono", "kolektor_sdd", "metal_nut", "screw"]
+HELD_OUT_CATEGORIES = ["bottle", "cable", "grid"]
 ALPHA = 0.05
 PIXEL_STEP = 2
 TOLERANCE_IMAGE_COUNT = 20
 SPEED_IMAGE_COUNT = 12
-CORESET_FRACTIONS = (0.1, 0.01)
+CORESET_FRACTION = 0.01
+STRAY_COUNT = 4
+LARGE_SIZE = (4_000, 3_000)
+SPOT_SIZE = 20
+SPOT_CONTRAST = 60
 
 
 def measure_seconds(function: Callable[[Any], Any], paths: list[Path]) -> tuple[Any, float]:
@@ -33,11 +46,21 @@ def measure_seconds(function: Callable[[Any], Any], paths: list[Path]) -> tuple[
     return function(paths), time.process_time() - start_time
 
 
-def fit_detector(directory: Path, arguments: Namespace) -> tuple[Detector, float]:
+def list_training_paths(directory: Path, arguments: Namespace) -> list[Path]:
     paths = sorted((directory / "train/good").iterdir())
     if arguments.shots:
         rows = np.random.default_rng(arguments.seed).permutation(len(paths))[: arguments.shots]
         paths = [paths[row] for row in np.sort(rows)]
+    return paths
+
+
+def list_test_paths(directory: Path) -> tuple[list[Path], np.ndarray]:
+    """Return the paths, and the mask of the good photos."""
+    paths = sorted(directory.glob("test/*/*"))
+    return paths, np.array([path.parent.name == "good" for path in paths])
+
+
+def fit_detector(paths: list[Path], arguments: Namespace) -> tuple[Detector, float]:
     alpha = max(ALPHA, 1 / (len(paths) + 1))
     detector = Detector(model=arguments.model, alpha=alpha, random_state=arguments.seed)
     return measure_seconds(detector.fit, paths)
@@ -61,47 +84,101 @@ def compute_pixel_auroc(paths: list[Path], maps: list[np.ndarray]) -> float:
     return auroc(values[~masks], values[masks])
 
 
+def compute_metrics(result: Result, is_good: np.ndarray) -> list[float]:
+    rates = result.flagged[~is_good].mean(), result.flagged[is_good].mean()
+    return [auroc(result.score[is_good], result.score[~is_good]), *rates]
+
+
+def print_row(name: str, metrics: Any, note: str = "") -> None:
+    values = "AUROC {:.3f}  recall {:.3f}  false alarms {:.3f}".format(*metrics)
+    print(f"{name:28} {values}  {note}", flush=True)
+
+
 def measure_accuracy(directories: list[Path], arguments: Namespace) -> None:
-    print("category      AUROC  pixel  defects flagged  good flagged  fit s  s/image")
-    aurocs, counts = [], []
+    rows = {}
     for directory in directories:
-        detector, fit_seconds = fit_detector(directory, arguments)
-        paths = sorted(directory.glob("test/*/*"))
-        is_good = np.array([path.parent.name == "good" for path in paths])
+        detector, fit_seconds = fit_detector(list_training_paths(directory, arguments), arguments)
+        paths, is_good = list_test_paths(directory)
         result, seconds = measure_seconds(detector.assess, paths)
-        pixel_auroc = compute_pixel_auroc(paths, detector.localize(paths))
-        aurocs.append([auroc(result.score[is_good], result.score[~is_good]), pixel_auroc])
-        counts.append([(result.flagged[rows].sum(), rows.sum()) for rows in (~is_good, is_good)])
-        print_row(
-            directory.name,
-            aurocs[-1],
-            counts[-1],
-            f"{fit_seconds:5.0f} {seconds / len(paths):8.3f}",
-        )
-    print_row("mean, pooled", np.mean(aurocs, 0), np.sum(counts, 0), "")
-
-
-def print_row(name: str, aurocs: Any, counts: Any, times: str) -> None:
-    rates = [f"{flagged}/{total} {flagged / total:6.1%}".rjust(15) for flagged, total in counts]
-    print(f"{name:12}", *(f"{value:.4f}" for value in aurocs), *rates, times, flush=True)
+        note = f"fit {fit_seconds:.1f} s  {1_000 * seconds / len(paths):.0f} ms/photo"
+        if arguments.pixels and (directory / "ground_truth").is_dir():
+            note += f"  pixel AUROC {compute_pixel_auroc(paths, detector.localize(paths)):.3f}"
+        rows[directory.name] = compute_metrics(result, is_good)
+        print_row(directory.name, rows[directory.name], note)
+    for label, names in ("mean", rows), ("held-out mean", rows.keys() & HELD_OUT_CATEGORIES):
+        if names:
+            print_row(label, np.mean([rows[name] for name in names], 0))
 
 
 def measure_tolerance(directories: list[Path], arguments: Namespace) -> None:
-    """Print the flags of good test images after a change, and one reason for each large change."""
+    """Also print the reason for one defective photo."""
     changes = {
         "unchanged": lambda pixels: pixels,
-        "5% darker": lambda pixels: (0.95 * pixels).round().astype(np.uint8),
-        "shifted 3 px": lambda pixels: np.roll(pixels, (3, 3), (0, 1)),
         "30% darker": lambda pixels: (0.7 * pixels).round().astype(np.uint8),
         "shifted 20 px": lambda pixels: np.roll(pixels, 20, 1),
     }
     for directory in directories:
-        detector, _ = fit_detector(directory, arguments)
-        paths = sorted(directory.glob("test/good/*"))[:TOLERANCE_IMAGE_COUNT]
+        detector, _ = fit_detector(list_training_paths(directory, arguments), arguments)
+        paths, is_good = list_test_paths(directory)
+        rng = np.random.default_rng(arguments.seed)
+        subsets = (rng.permutation(np.flatnonzero(mask)) for mask in (~is_good, is_good))
+        rows = np.concatenate([subset[:TOLERANCE_IMAGE_COUNT] for subset in subsets])
         for name, change in changes.items():
-            result = detector.assess([change(np.asarray(Image.open(path))) for path in paths])
-            reason = next(filter(None, result.reason), "")
-            print(f"{directory.name:12} {name:14} {result.flagged.sum():2}/{len(paths)} {reason}")
+            result = detector.assess([change(np.asarray(Image.open(paths[row]))) for row in rows])
+            metrics = compute_metrics(result, is_good[rows])
+            print_row(f"{directory.name}, {name}", metrics, result.reason[0])
+
+
+def measure_mixed(directories: list[Path], arguments: Namespace) -> None:
+    paths = [path for item in directories for path in list_training_paths(item, arguments)]
+    detector, _ = fit_detector(paths, arguments)
+    print(detector.fitted_.kind.describe()["products"])
+    for directory in directories:
+        paths, is_good = list_test_paths(directory)
+        print_row(directory.name, compute_metrics(detector.assess(paths), is_good))
+
+
+def measure_strays(directories: list[Path], arguments: Namespace) -> None:
+    """Move `STRAY_COUNT` defective photos from the test set to the training set."""
+    for directory in directories:
+        paths, is_good = list_test_paths(directory)
+        rng = np.random.default_rng(arguments.seed)
+        strays = rng.permutation(np.flatnonzero(~is_good))[:STRAY_COUNT]
+        training = list_training_paths(directory, arguments) + [paths[row] for row in strays]
+        rows = np.delete(np.arange(len(paths)), strays)
+        result = fit_detector(training, arguments)[0].assess([paths[row] for row in rows])
+        print_row(directory.name, compute_metrics(result, is_good[rows]))
+
+
+def measure_large(directories: list[Path], arguments: Namespace) -> None:
+    """Score the same good photos with and without a spot, in the central half of each side."""
+    rng = np.random.default_rng(arguments.seed)
+
+    def enlarge_photo(path: Path, target: Path, has_spot: bool) -> Path:
+        image = Image.open(path).resize(LARGE_SIZE, Image.Resampling.BILINEAR)
+        if has_spot:
+            corner = (rng.uniform(0.25, 0.75, 2) * LARGE_SIZE).astype(int)
+            box = (*corner.tolist(), *(corner + SPOT_SIZE).tolist())
+            change = SPOT_CONTRAST * (1 if np.mean(image.crop(box)) < 128 else -1)
+            image.paste(image.crop(box).point(lambda value: value + change), box)
+        image.save(target, quality=90)
+        return target
+
+    for directory in directories:
+        with tempfile.TemporaryDirectory() as name:
+            training = list_training_paths(directory, arguments)
+            good = sorted(directory.glob("test/good/*"))[:SPEED_IMAGE_COUNT]
+            paths = [
+                enlarge_photo(path, Path(name, f"{index}.jpg"), index < len(good))
+                for index, path in enumerate([*good, *good, *training])
+            ]
+            detector, fit_seconds = fit_detector(paths[2 * len(good) :], arguments)
+            result, seconds = measure_seconds(detector.assess, paths[: 2 * len(good)])
+        megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1_024
+        note = f"fit {fit_seconds:.0f} s  {seconds / len(result):.2f} s/photo  {megabytes:.0f} MB"
+        print_row(
+            directory.name, compute_metrics(result, np.arange(len(result)) >= len(good)), note
+        )
 
 
 def build_patchcore(bank_size: int) -> Callable[[list[Path]], None]:
@@ -127,29 +204,35 @@ def build_patchcore(bank_size: int) -> Callable[[list[Path]], None]:
 
 def measure_speed(directories: list[Path], arguments: Namespace) -> None:
     arguments.model, directory = "pretrained", directories[0]
-    detector, fit_seconds = fit_detector(directory, arguments)
+    detector, fit_seconds = fit_detector(list_training_paths(directory, arguments), arguments)
     print(f"fit: {fit_seconds:.0f} s")
     paths = sorted(directory.glob("test/*/*"))[:SPEED_IMAGE_COUNT]
     patch_count = 32**2 * len(list(directory.glob("train/good/*")))
-    scorers = {"pretrained": detector.assess} | {
-        f"PatchCore, {fraction:.0%} coreset": build_patchcore(int(fraction * patch_count))
-        for fraction in CORESET_FRACTIONS
-    }
+    patchcore = build_patchcore(int(CORESET_FRACTION * patch_count))
+    scorers = {"pretrained": detector.assess, "PatchCore": patchcore}
     for name, score_images in scorers.items():
         score_images(paths[:1])
         print(f"{name}: {measure_seconds(score_images, paths)[1] / len(paths):.3f} s/image")
 
 
 def main() -> None:
-    tasks = {"accuracy": measure_accuracy, "tolerance": measure_tolerance, "speed": measure_speed}
+    tasks = {
+        "accuracy": measure_accuracy,
+        "tolerance": measure_tolerance,
+        "mixed": measure_mixed,
+        "strays": measure_strays,
+        "large": measure_large,
+        "speed": measure_speed,
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("task", choices=tasks)
-    parser.add_argument("categories", nargs="*", default=CATEGORIES)
+    parser.add_argument("categories", nargs="*", default=TUNING_CATEGORIES + HELD_OUT_CATEGORIES)
     parser.add_argument("--model", default="auto")
     parser.add_argument("--shots", type=int, help="the number of training images")
+    parser.add_argument("--pixels", action="store_true", help="also measure the pixel AUROC")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_intermixed_args()
     directories = [arguments.data / "inspection" / name for name in arguments.categories]

@@ -77,6 +77,7 @@ def evaluate_task(
         metrics["false alarms at 0.01"].append(np.mean(inlier_scores.pop("p") <= 0.01))
         for outlier_name, outliers in outlier_sets.items():
             outlier_scores = compute_scores(detector, outliers)
+            metrics[f"{outlier_name}, recall at 0.01"].append(np.mean(outlier_scores["p"] <= 0.01))
             for member, scores in inlier_scores.items():
                 metrics[f"{outlier_name}, {member}"].append(auroc(scores, outlier_scores[member]))
     for metric, values in metrics.items():

@@ -106,6 +106,7 @@ class Detector(OutlierMixin, BaseEstimator):
             id. Each session is then one sample.
         size: The longer side of the model's images, in pixels. Above 256, it is the size at which
             the patches of photos are scored.
+        mask: A path, PIL image or array that is white where photos are inspected.
         sample: The maximum number of training samples, drawn uniformly.
         dates: The order of day and month in ambiguous dates.
         decimal: The decimal separator.
@@ -142,6 +143,7 @@ class Detector(OutlierMixin, BaseEstimator):
         batch: str | None = None,
         session: str | None = None,
         size: int | None = None,
+        mask: Any = None,
         sample: int | None = None,
         dates: DateOrder | None = None,
         decimal: Literal[".", ","] | None = None,

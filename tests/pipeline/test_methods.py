@@ -10,7 +10,7 @@ from oddbits.core.kind import KINDS
 from oddbits.core.model import MODELS, Training
 from oddbits.core.options import ReadOptions
 from oddbits.core.score import METHODS
-from oddbits.io.images.colour import convert_channels
+from oddbits.io.images.color import convert_channels
 from oddbits.numerics.ranking import auroc
 from oddbits.pipeline.models import Trainer
 from oddbits.pipeline.plan import DetectorConfig, FitPlan

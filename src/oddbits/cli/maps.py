@@ -1,18 +1,24 @@
 """The files that `score --maps` writes."""
 
 from collections.abc import Iterator
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from oddbits.core.errors import OddbitsError
+from oddbits.core.kind import AnomalyMap
+from oddbits.io.files import write_atomically
+from oddbits.io.images.color import to_pil_image
 from oddbits.numerics.resampling import resize_map
 from oddbits.pipeline.stream import ChunkResult
-from oddbits.report.gallery import MAP_RANGE, PALETTES
+from oddbits.report.gallery import PALETTES, draw_overlay
 
+MAX_MAP_SIZE = 1_024
+BITS_OPACITY = 0.6
 MAX_BITS = 12
-"""The end of the colour scale for maps of code lengths."""
+"""The end of the color scale for maps of code lengths."""
 
 
 def validate_map_directory(directory: Path, data: str) -> None:
@@ -22,19 +28,37 @@ def validate_map_directory(directory: Path, data: str) -> None:
 
 
 def write_maps(chunks: Iterator[ChunkResult], directory: Path) -> Iterator[ChunkResult]:
-    """Write `ID.npy` and `ID.png` for each readable image, and pass the chunks on."""
-    palette = PALETTES["image"]
+    """Write `NAME.map.npy` and `NAME.overlay.jpg` for each readable image, and pass the chunks on.
+
+    `NAME` is the id without its extension, unless an earlier image has that name.
+    """
+    used_names: set[str] = set()
     for chunk in chunks:
         for sample_id, anomaly_map in zip(chunk.result.id, chunk.summary, strict=True):
             if anomaly_map is None:
                 continue
-            id_path = Path(str(sample_id))
-            is_inside = not id_path.anchor and ".." not in id_path.parts
-            path = directory / (id_path if is_inside else id_path.name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            values = resize_map(anomaly_map.values, anomaly_map.shape)
-            np.save(f"{path}.npy", values)
-            high = MAP_RANGE[1] if anomaly_map.is_calibrated else MAX_BITS
-            indices = np.interp(values, (0, high), (0, len(palette) - 1)).round().astype(np.uint8)
-            Image.fromarray(palette[indices]).save(f"{path}.png")
+            path = Path(str(sample_id))
+            path = Path(path.name) if path.anchor or ".." in path.parts else path
+            names = chain([str(path.with_suffix("")), str(path)], (f"{path}.{n}" for n in count(2)))
+            name = next(name for name in names if name.casefold() not in used_names)
+            used_names.add(name.casefold())
+            (directory / name).parent.mkdir(parents=True, exist_ok=True)
+            _write_map(anomaly_map, directory / name)
         yield chunk
+
+
+def _write_map(anomaly_map: AnomalyMap, prefix: Path) -> None:
+    scale = min(MAX_MAP_SIZE / max(anomaly_map.shape), 1)
+    shape = [max(round(scale * length), 1) for length in anomaly_map.shape]
+    values = resize_map(anomaly_map.values, shape)
+    with write_atomically(f"{prefix}.map.npy") as stream:
+        np.save(stream, values)
+    image = to_pil_image(anomaly_map.pixels).convert("RGB").resize(values.shape[::-1])
+    if anomaly_map.is_calibrated:
+        image = draw_overlay(image, values)
+    else:
+        palette = PALETTES["image"]
+        indices = np.interp(values, (0, MAX_BITS), (0, len(palette) - 1)).round().astype(int)
+        image = Image.blend(image, Image.fromarray(palette[indices]), BITS_OPACITY)
+    with write_atomically(f"{prefix}.overlay.jpg") as stream:
+        image.save(stream, "jpeg", quality=90, subsampling=0)

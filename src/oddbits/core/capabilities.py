@@ -28,6 +28,8 @@ class Preview:
     """The column name of each cell."""
     anomaly_map: Array | None = None
     """A coarse map over the whole image, on the scale of `Score.localize`."""
+    crops: Sequence[tuple[str, Array]] = ()
+    """The caption and the pixels of each detail to enlarge."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class AnomalyMap:
 
     values: Array
     shape: tuple[int, int]
+    pixels: Array
+    """The image as it was encoded."""
     is_calibrated: bool = False
     """Whether the values are on the scale of `Score.localize`, instead of code lengths in bits."""
 
@@ -115,6 +119,10 @@ class ExplanationMixin:
     def align_maps(self, chunk: Chunk, rows: Array, maps: Array) -> list[AnomalyMap]:
         """Convert a score's maps of `chunk.batch[rows]` to the input's coordinates."""
         raise OddbitsError(f"anomaly maps need images, not {self.name} data")
+
+    def build_map_preview(self, anomaly_map: AnomalyMap) -> Preview:
+        """Return the preview of an image, given a result of `align_maps`."""
+        return Preview(anomaly_map.pixels, anomaly_map=anomaly_map.values)
 
 
 class DriftMixin(ABC):

@@ -11,7 +11,10 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+import numpy as np
+
 from oddbits.core.errors import OddbitsError, validate_integer
+from oddbits.core.space import Array
 
 DateOrder = Literal["day-first", "month-first", "year-first"]
 
@@ -58,6 +61,7 @@ class FitOptions:
     batch: str | None = declare_option("COLUMN", "What drift compares; or 'file' or 'none'.")
     session: str | None = declare_option("PATTERN", "A log's session id: a regex or a field.")
     size: int | None = declare_option("PIXELS", "The model's longer image side.")
+    mask: Path | Array | None = declare_option("IMAGE", "White where photos are inspected.")
     sample: int | None = declare_option("N", "Use at most N random samples.")
 
 
@@ -102,6 +106,8 @@ class ReadOptions(InputOptions, FitOptions):
             values["ignore"] = list(ignore) if is_sequence else [ignore]
         if "mate" in values:
             values["mate"] = Path(values["mate"])
+        if (mask := values.get("mask")) is not None:
+            values["mask"] = Path(mask) if isinstance(mask, str | Path) else np.asarray(mask)
         return cls(**values)
 
     @property

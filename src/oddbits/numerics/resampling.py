@@ -42,24 +42,10 @@ def resize_map(
     return np.ascontiguousarray(values, np.float32)
 
 
-def fade_margins(values: Array, margins: Iterable[float]) -> Array:
-    """Fade a 2-D map to its median in the `margins` of `resize_map`, where values are repeated.
-
-    >>> fade_margins(np.array([[4.0, 0.0, 0.0, 0.0]]), (0, 0.25))
-    array([[2., 0., 0., 0.]])
-    """
-    median = np.median(values)
-    for margin in margins:
-        centres = (np.arange(len(values), dtype=np.float32) + 0.5) / len(values)
-        weights = (np.minimum(centres, 1 - centres) / max(margin, 1e-9)).clip(max=1)
-        values = (median + weights[:, None] * (values - median)).T
-    return values
-
-
 def blur_map(values: Array, sigma: float) -> Array:
-    """Smooth a 2-D map with a Gaussian of `sigma` cells. A constant map stays constant."""
+    """Smooth the last two axes with a Gaussian of `sigma` cells. A constant map stays constant."""
     for _ in range(2):
-        indices = np.arange(len(values), dtype=np.float32)
+        indices = np.arange(values.shape[-2], dtype=np.float32)
         weights = np.exp(-0.5 * np.minimum(((indices[:, None] - indices) / sigma) ** 2, 50))
-        values = (weights / weights.sum(1, keepdims=True) @ values).T
+        values = (weights / weights.sum(1, keepdims=True) @ values).mT
     return values

@@ -205,9 +205,7 @@ class FittedDetector(Stored, tag="detector"):
     def _build_previews(self, chunk: Chunk, rows: Array, evidence: Evidence) -> Sequence[Preview]:
         if (maps := self.score.localize(evidence)) is None:
             return self.kind.build_previews(chunk, rows, self._compute_terms(chunk.batch[rows]))
-        previews = self.kind.build_previews(chunk, rows, None)
-        pairs = zip(previews, self.kind.align_maps(chunk, rows, maps), strict=True)
-        return [replace(preview, anomaly_map=aligned.values) for preview, aligned in pairs]
+        return list(map(self.kind.build_map_preview, self.kind.align_maps(chunk, rows, maps)))
 
     def _compute_terms(self, batch: Batch) -> Array | None:
         for model_key in (self.model, self.kind.model):

@@ -11,18 +11,20 @@ from typing import Any, Self
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image
+from scipy.ndimage import binary_erosion
 
 from oddbits.core.kind import Preview
 from oddbits.core.result import ARRAY_FIELDS, Result
 from oddbits.core.space import Array
-from oddbits.io.images.colour import to_pil_image
+from oddbits.io.images.color import to_pil_image
 from oddbits.numerics.resampling import resize_map
 
 MAX_IMAGE_SIZE = 96
-MAX_PHOTO_SIZE = 256
+MAX_PHOTO_SIZE = 320
+CROP_SIZE = 224
 MAP_RANGE = (1.0, 2.0)
 """The values of an anomaly map at the ends of its palette. 95% of inliers stay below the first."""
-MAP_OPACITY = 0.6
+MAP_OPACITY = 0.25
 MAX_CELL_COUNT = 10
 MAX_PART_LENGTH = 40
 MAX_TEXT_LENGTH = 400
@@ -34,7 +36,7 @@ PALETTES = {
     "map": colormaps["autumn_r"](np.linspace(0, 1, 64), bytes=True)[:, :3],
     "text": np.linspace((255, 255, 255), (255, 128, 32), TEXT_SHADE_COUNT).astype(np.uint8),
 }
-"""RGB colours by layout, from the lowest code length to the highest."""
+"""RGB colors by layout, from the lowest code length to the highest."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class ColorScale:
         return cls(low, max(math.ceil(np.quantile(highs, 0.9, method="lower")), low + 1))
 
     def quantize(self, bits: Array, count: int) -> Array:
-        """Map code lengths to indices into a palette of `count` colours."""
+        """Map code lengths to indices into a palette of `count` colors."""
         indices = np.interp(_clip_bits(bits), (self.low, self.high), (0, count - 1))
         return indices.round().astype(int)
 
@@ -67,26 +69,33 @@ class ColorScale:
 def render_image(preview: Preview, scale: ColorScale | None) -> dict[str, Any]:
     """Return the image and its heat map as image files."""
     if preview.anomaly_map is not None:
-        return render_photo(preview.parts, preview.anomaly_map)
+        return render_photo(preview, preview.anomaly_map)
     heat_map, palette = None, PALETTES["image"]
     if scale and preview.bits is not None:
         heat_map = encode_png(palette[scale.quantize(preview.bits, len(palette))])
     return {"image": encode_png(preview.parts), "heat_map": heat_map}
 
 
-def render_photo(pixels: Array, anomaly_map: Array) -> dict[str, Any]:
-    """Return the photo, and a greyscale copy that is coloured where the map exceeds its limit."""
-    image = to_pil_image(pixels)
+def render_photo(preview: Preview, anomaly_map: Array) -> dict[str, Any]:
+    """Return the photo with its overlay, and its enlarged crops with their captions."""
+    image = to_pil_image(preview.parts)
     image.thumbnail((MAX_PHOTO_SIZE, MAX_PHOTO_SIZE))
-    values = resize_map(anomaly_map, image.size[::-1])
-    palette, low = PALETTES["map"], MAP_RANGE[0]
-    colours = palette[np.interp(values, MAP_RANGE, (0, len(palette) - 1)).round().astype(int)]
-    opacity = np.interp(values, (0.95 * low, 1.05 * low), (0, MAP_OPACITY))[..., None]
-    overlay = (1 - opacity) * np.atleast_3d(np.asarray(image.convert("L"))) + opacity * colours
-    return {
-        "image": encode_jpeg(image),
-        "heat_map": encode_jpeg(Image.fromarray(overlay.round().astype(np.uint8))),
-    }
+    size, method = (CROP_SIZE, CROP_SIZE), Image.Resampling.BICUBIC
+    crops = [
+        (caption, encode_jpeg(to_pil_image(pixels).resize(size, method)))
+        for caption, pixels in preview.crops
+    ]
+    return {"image": encode_jpeg(draw_overlay(image, anomaly_map)), "crops": crops}
+
+
+def draw_overlay(image: Image.Image, anomaly_map: Array) -> Image.Image:
+    """Outline and tint the parts of `image` in which a calibrated map exceeds its limit."""
+    values, palette = resize_map(anomaly_map, image.size[::-1]), PALETTES["map"]
+    is_inside = values > MAP_RANGE[0]
+    colors = palette[np.interp(values, MAP_RANGE, (0, len(palette) - 1)).round().astype(int)]
+    interior = binary_erosion(is_inside, iterations=max(image.size) // 400 + 1)
+    opacity = np.where(interior, np.uint8(255 * MAP_OPACITY), np.uint8(255) * is_inside)
+    return Image.composite(Image.fromarray(colors), image.convert("RGB"), Image.fromarray(opacity))
 
 
 def render_row(preview: Preview, scale: ColorScale | None) -> dict[str, Any]:
@@ -124,7 +133,7 @@ class Gallery:
     layout: str
     scale: ColorScale | None
     map_range: tuple[float, float] | None
-    """The ends of the colour scale, if the samples have anomaly maps."""
+    """The ends of the color scale, if the samples have anomaly maps."""
 
     @classmethod
     def from_result(cls, result: Result) -> Self:

@@ -110,7 +110,7 @@ def test_greyscale_model_flags_colour_of_equal_luma(options):
     detector = Detector(alpha=0.05, **options).fit(images[:200])
     result = detector.assess((images[200:] * [1.3, 0.95, 0.47]).round().astype(np.uint8))
     assert result.flagged.all() and (result.status == "ok").all()
-    assert set(result.reason) == {"it has colour, where training images are greyscale"}
+    assert set(result.reason) == {"it has color, where training images are grayscale"}
 
 
 def test_compression_noise_is_not_colour():

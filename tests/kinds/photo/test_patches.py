@@ -1,13 +1,13 @@
 """The patch memory, its leave-one-out calibration, and the patch tokens of encoders."""
 
-from dataclasses import dataclass, replace
-
 import numpy as np
 import pytest
 import samples
 from contract import assert_model_contract
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import correlate
+from scipy.spatial.distance import cdist
 
 from oddbits import Detector, load
 from oddbits.core.device import use_device
@@ -16,61 +16,78 @@ from oddbits.core.kind import TrainingSet
 from oddbits.core.model import Training
 from oddbits.core.options import ReadOptions
 from oddbits.kinds.image import Images
-from oddbits.kinds.photo.gradients import GradientPatches
-from oddbits.kinds.photo.memory import MemoryBuilder, MemoryConfig, compute_hull_distances
+from oddbits.kinds.photo.gradients import CELL_TAPS, GradientPatches
+from oddbits.kinds.photo.kernel import filter_planes
+from oddbits.kinds.photo.lines import SMOOTHING_TAPS
+from oddbits.kinds.photo.memory import BANK_SIZE, METRIC_SHRINKAGE, MemoryBuilder
 from oddbits.kinds.photo.pretrained import PretrainedPatches
+from oddbits.kinds.photo.products import View
 from oddbits.numerics.resampling import blur_map, resize_map
 from oddbits.pipeline.cross_fit import _select_exclusions
 
-CONFIG = MemoryConfig(256, 8, 0.01, 1, corrects_entropy=True)
+
+def create_builder(points, owners):
+    centers = np.repeat(np.float32([[0], [30]]), 7, 1)
+    return MemoryBuilder.fit(points, owners, centers, np.random.default_rng(0))
 
 
-@dataclass(eq=False)
-class CoarsePatches(GradientPatches, register=False):
-    """A quick model with 25 patches an image, on which in-sample whitening would leak."""
-
-    def _get_scaled_shape(self, scale):
-        return [32, 32]
+def create_points(count, seed=0):
+    rng = np.random.default_rng(seed)
+    offsets = rng.normal(size=(count, 7)) * np.geomspace(0.1, 2, 7)
+    return (offsets + 30 * rng.integers(2, size=(count, 1))).astype(np.float32)
 
 
-def build_memory(descriptors, config=CONFIG, mask=None):
-    groups, rng = np.arange(len(descriptors)), np.random.default_rng(0)
-    builder = MemoryBuilder.fit(descriptors.__getitem__, groups, config, rng)
-    return builder.build_memory(groups >= 0 if mask is None else mask)
-
-
-def test_hull_distances_match_least_squares():
-    offsets = np.random.default_rng(0).normal(size=(1, 5, 30))
-    basis = (offsets[0, 1:] - offsets[0, 0]).T
-    expected = np.linalg.lstsq(basis, offsets[0, 0])[1] ** 0.5
-    assert compute_hull_distances(offsets) == pytest.approx(expected, rel=0.01)
-
-
-def test_a_region_of_high_entropy_is_not_anomalous_for_its_entropy():
-    rng = np.random.default_rng(0)
-    scales, centres = np.repeat([0.3, 1.0], 50)[:, None], np.repeat([0, 8], 50)[:, None]
-    descriptors = (centres + scales * rng.normal(size=(41, 100, 8))).astype(np.float32)
-    gaps = []
-    for config in CONFIG, replace(CONFIG, corrects_entropy=False):
-        memory = build_memory(descriptors[:40], config)
-        gaps.append(np.diff(memory.score_patches(descriptors[40]).reshape(2, 50).mean(1))[0])
-    assert len(memory.bank) <= CONFIG.bank_size
-    assert abs(gaps[0]) < 0.25 * gaps[1]
+def test_the_search_matches_the_mahalanobis_distance_to_the_nearest_entry():
+    points, queries = create_points(120), create_points(10, 1)
+    memory = create_builder(points, np.zeros(120, int)).build_memory(np.ones(1, bool))
+    for query, distance in zip(queries, memory.compute_distances(queries)[0], strict=True):
+        members = points[np.linalg.norm(points - query, axis=1) < 30]
+        covariance = np.cov(members.T)
+        shrinkage = np.trace(covariance) / 7 * (METRIC_SHRINKAGE + 7 / len(members))
+        precision = np.linalg.inv(np.eye(7) + covariance / shrinkage)
+        expected = cdist([query], members, "mahalanobis", VI=precision).min()
+        assert distance == pytest.approx(expected, rel=1e-3)
 
 
 def test_excluding_an_image_equals_fitting_without_it():
-    descriptors = np.random.default_rng(0).normal(size=(6, 20, 8)).astype(np.float32)
-    config = replace(CONFIG, neighbour_count=3, corrects_entropy=False)
-    actual = build_memory(descriptors, config, np.arange(6) > 0).score_patches(descriptors[0])
-    expected = build_memory(descriptors[1:], config).score_patches(descriptors[0])
-    np.testing.assert_allclose(actual, expected, 1e-4)
+    points, owners = create_points(120), np.arange(120) // 20
+    actual = create_builder(points, owners).build_memory(np.arange(6) > 0)
+    expected = create_builder(points[20:], owners[20:]).build_memory(np.ones(6, bool))
+    distances = (memory.compute_distances(points[:20])[0] for memory in (actual, expected))
+    np.testing.assert_allclose(*distances, 1e-3)
+
+
+def test_a_bounded_bank_keeps_a_rare_point():
+    points = create_points(4_000)
+    points[-1, 0] += 3
+    memory = create_builder(points, np.zeros(4_000, int)).build_memory(np.ones(1, bool))
+    assert memory.banks.shape == (2, 7, BANK_SIZE)
+    assert memory.compute_distances(points[-1:])[0] < 1e-3
+
+
+def test_a_region_of_high_entropy_is_not_anomalous_for_its_entropy():
+    scales = np.repeat([2, 25], 32)[:, None]
+    images = (128 + scales * np.random.default_rng(0).normal(size=(20, 64, 64, 1))).astype(np.uint8)
+    model = GradientPatches().fit(images[:16], None, Training())
+    maps = model.statistics(images[16:], [])["maps"]
+    images[16:, 24:40, 6:22] = images[16:, 24:40, 42:58]
+    assert model.statistics(images[16:], [])["maps"][:, 0, :, :8].max() > 2 * maps[:, 0].max()
+
+
+@pytest.mark.parametrize(("taps", "step"), [(CELL_TAPS, 2), (SMOOTHING_TAPS, 1)])
+def test_the_filter_matches_scipy(taps, step):
+    planes = np.random.default_rng(0).random((2, 9, 12), np.float32)
+    expected = correlate(planes, np.outer(taps, taps)[None], mode="nearest")
+    start = step - 1
+    actual = filter_planes(planes, taps, step)
+    np.testing.assert_allclose(actual, expected[:, start::step, start::step], 1e-5)
 
 
 def test_leave_one_out_calibration_holds_the_false_alarm_rate():
     p_values = []
     for seed in range(20):
         images = samples.generate_images(35, seed, side=32)
-        detector = Detector(model=CoarsePatches(), alpha=0.25).fit(images[:15])
+        detector = Detector(model=GradientPatches(), alpha=0.25).fit(images[:15])
         p_values.append(detector.assess(images[15:]).p_value)
     # The standard errors over 20 fits are about 0.02 and 0.03.
     assert np.mean(np.array(p_values) <= 1 / 16) < 1 / 16 + 0.04
@@ -92,7 +109,7 @@ def test_exclusions_respect_groups_and_time(count, is_ordered):
 def test_cross_fitting_excludes_duplicates_together():
     images, groups = samples.generate_images(6, side=32).repeat(2, 0), np.arange(12) // 2
     splits = [(groups > 0, groups == 0)]
-    model, (held_out,) = CoarsePatches().cross_fit(images, groups, splits, Training())
+    model, (held_out,) = GradientPatches().cross_fit(images, groups, splits, Training())
     assert held_out["distance"].min() > 0 == model.statistics(images[:2], [])["distance"].max()
 
 
@@ -121,7 +138,8 @@ def test_tiles_cover_a_wide_photo_and_keep_its_aspect_ratio(tmp_path, name):
     model = model.fit(image[None], None, Training())
     changed = image.copy()
     changed[64:96, 800:832] = 255
-    offsets = model.compute_descriptors(changed, 0) - model.compute_descriptors(image, 0)
+    first, second = (model.compute_layers(View.from_pixels(item))[0] for item in (changed, image))
+    offsets = first.descriptors.astype(float) - second.descriptors
     changes = np.linalg.norm(offsets, axis=2)
     row, column = np.unravel_index(changes.argmax(), changes.shape)
     assert changes.shape[1] == 3 * changes.shape[0]
@@ -133,9 +151,9 @@ def test_an_encoder_follows_the_selected_device(tmp_path):
     image = np.zeros((64, 64, 3), np.uint8)
     model = PretrainedPatches(encoder=save_encoder(tmp_path, "ViT"))
     model = model.fit(image[None], None, Training())
-    model.compute_descriptors(image, 0)
+    model.compute_layers(View.from_pixels(image))
     with use_device("cuda:99"), pytest.raises(OddbitsError, match="cuda:99 is unavailable"):
-        model.compute_descriptors(image, 0)
+        model.compute_layers(View.from_pixels(image))
 
 
 def test_pretrained_patches_keep_the_contract_and_encode_each_photo_once(tmp_path, monkeypatch):
@@ -143,11 +161,11 @@ def test_pretrained_patches_keep_the_contract_and_encode_each_photo_once(tmp_pat
     kind, training_set = Images.fit(samples.generate_images(40, side=8), ReadOptions())
     assert_model_contract(PretrainedPatches(encoder=encoder), kind, training_set.batch)
 
-    calls, compute_descriptors = [], PretrainedPatches.compute_descriptors
+    calls, compute_layers = [], PretrainedPatches.compute_layers
     monkeypatch.setattr(
         PretrainedPatches,
-        "compute_descriptors",
-        lambda *arguments: calls.append(1) or compute_descriptors(*arguments),
+        "compute_layers",
+        lambda *arguments: calls.append(1) or compute_layers(*arguments),
     )
     photos = samples.generate_images(10, side=128)[:, :48]
     photos[9, 18:30, 15:27] = 0

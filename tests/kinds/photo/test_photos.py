@@ -15,7 +15,6 @@ from oddbits.core.model import MODELS
 from oddbits.core.options import ReadOptions
 from oddbits.kinds.image import Images
 from oddbits.kinds.image.explanations import describe_content
-from oddbits.kinds.photo.normalization import Normalizer, translate_image
 
 SHAPE = (80, 128)
 PATTERN = gaussian_filter(np.random.default_rng(0).normal(size=(100, 148)), 3)
@@ -45,10 +44,11 @@ def find_peak(values):
     return np.array(np.unravel_index(values.argmax(), values.shape))
 
 
-def test_a_few_photos_all_train_and_all_calibrate():
-    summary = get_detector().summary().to_dict()
+@pytest.mark.parametrize("count", [19, 44])
+def test_all_photos_train_and_calibrate(count):
+    summary = get_detector(count).summary().to_dict()
     assert (summary["model"], summary["calibration"]) == ("patches", "leave-one-out")
-    assert summary["learned_from"] == summary["calibration_items"] == 19
+    assert summary["learned_from"] == summary["calibration_items"] == count
 
 
 @pytest.mark.parametrize("count", [19, 44])
@@ -73,15 +73,79 @@ def test_slightly_darker_or_shifted_photos_pass(count):
         assert get_detector(count).assess(changed).flagged.sum() <= 3
 
 
-def test_a_large_change_of_exposure_or_position_is_named():
-    photos = create_photos(2, 3)
-    for reason in get_detector().assess((0.7 * photos).astype(np.uint8)).reason:
-        assert re.match(r"it is (29|30|31)% darker than usual", reason)
-    for reason in get_detector().assess(np.roll(photos, 15, 2)).reason:
-        assert re.match(r"it is shifted by about 1[456] px right", reason)
+@pytest.mark.parametrize(
+    ("gain", "shift", "pattern"),
+    [
+        (0.7, (0, 0), r"it is (29|30|31)% darker"),
+        (1, (0, 9), r"it is shifted by about \d+ px right"),
+    ],
+)
+def test_a_change_of_exposure_or_framing_is_named_and_hides_no_defect(gain, shift, pattern, caplog):
+    photos = create_photos(10, 3, shift)
+    good, defective = (
+        (gain * item).round().astype(np.uint8) for item in (photos, add_defect(photos))
+    )
+    assert get_detector().assess(good).flagged.sum() <= 3
+    assert re.search(pattern, caplog.text)
+    for reason in get_detector().assess(defective).reason:
+        assert re.match(pattern, reason) and reason.endswith("(upper right)")
 
 
-def test_maps_of_inliers_have_no_border_artefact():
+def test_an_exposure_beyond_correction_is_flagged():
+    for reason in get_detector().assess(create_photos(2, 3) // 4).reason:
+        assert re.match(r"it is 7[456]% darker than usual", reason)
+
+
+def test_a_thin_scratch_in_a_noisy_texture_is_flagged():
+    photos, columns = np.random.default_rng(0).normal(128, 12, (39, *SHAPE)), np.arange(30, 70)
+    photos[29:, 30 + columns // 3, columns] -= 36
+    photos = photos.round().astype(np.uint8)
+    flagged = Detector(alpha=0.1).fit(photos[:19]).assess(photos[19:]).flagged
+    assert flagged[:10].sum() <= 3 and flagged[10:].sum() >= 9
+
+
+def test_stray_training_photos_hide_no_defect():
+    photos = create_photos(40)
+    photos[5], photos[[15, 25]] = (
+        (1.6 * photos[5]).clip(0, 255),
+        add_defect(photos[[15, 25]], 50, 30),
+    )
+    detector, new = Detector(alpha=0.1).fit(photos), create_photos(10, 1)
+    assert detector.assess(np.r_[add_defect(new), add_defect(new, 50, 30)]).flagged.mean() > 0.9
+    assert detector.assess(new).flagged.sum() <= 3
+
+
+def test_a_mask_restricts_the_inspected_region(tmp_path):
+    mask = np.zeros(SHAPE, bool)
+    mask[:, :70] = True
+    Image.fromarray(mask).resize((256, 160)).save(tmp_path / "mask.png")
+    Detector(alpha=0.1, mask=tmp_path / "mask.png").fit(create_photos(12)).save(tmp_path / "model")
+    (tmp_path / "mask.png").unlink()
+    detector, photos = load(tmp_path / "model"), create_photos(3, 1)
+    scores = [detector.assess(item).score for item in (photos, add_defect(photos))]
+    np.testing.assert_array_equal(*scores)
+    assert detector.assess(add_defect(photos, left=30)).flagged.all()
+    for invalid, message in (mask[:, :50], "aspect ratio"), (0 * mask, "selects no pixel"):
+        with pytest.raises(OddbitsError, match=message):
+            Detector(mask=invalid).fit(create_photos(12))
+
+
+def test_a_preview_shows_the_nearest_patch_of_an_unchanged_training_file(tmp_path):
+    for index, photo in enumerate(create_photos(9)):
+        Image.fromarray(photo).save(tmp_path / f"{index}.png")
+    Detector(alpha=0.1).fit(tmp_path).save(tmp_path / ".model")
+    photos = add_defect(create_photos(1, 1))
+    (preview,) = load(tmp_path / ".model").tally(photos).most_foreign.preview
+    (_, defect), (caption, nearest) = preview.crops
+    assert re.search(r"in \d\.png$", caption)
+    assert defect.min() == 20 < nearest.min()
+    assert np.median(np.abs(defect.astype(int) - nearest)) < 4
+    for path in tmp_path.glob("*.png"):
+        Image.fromarray(photos[0]).save(path)
+    assert len(load(tmp_path / ".model").tally(photos).most_foreign.preview[0].crops) == 1
+
+
+def test_maps_of_inliers_have_no_border_artifact():
     mean_map = get_detector().localize(create_photos(12, 4)).mean(0)
     border = np.r_[mean_map[[0, -1]].ravel(), mean_map[:, [0, -1]].ravel()]
     assert border.mean() < mean_map[12:-12, 12:-12].mean() + 0.2 < 1
@@ -95,10 +159,10 @@ def test_a_map_has_the_size_and_position_of_its_input():
     assert np.abs(find_peak(enlarged) - (69, 279)).max() <= 15
 
 
-def test_colour_is_flagged_after_greyscale_training():
+def test_color_is_flagged_after_grayscale_training():
     photos = create_photos(2, 6)[..., None].repeat(3, 3)
     photos[:, 30:50, 30:50, 0] //= 2
-    assert all("colour" in reason for reason in get_detector().assess(photos).reason)
+    assert all("color" in reason for reason in get_detector().assess(photos).reason)
 
 
 def test_a_saved_detector_writes_maps_and_a_report(tmp_path):
@@ -107,14 +171,18 @@ def test_a_saved_detector_writes_maps_and_a_report(tmp_path):
     (tmp_path / "new/line").mkdir(parents=True)
     for index, photo in enumerate(photos):
         Image.fromarray(photo).save(tmp_path / f"new/line/{index}.png")
+    Image.fromarray(photos[1]).save(tmp_path / "new/line/1.bmp")
     (tmp_path / "new/broken.png").write_text("not an image")
     arguments = ["score", str(tmp_path / "model"), str(tmp_path / "new"), "--maps"]
     assert run([*arguments, str(tmp_path / "new/maps")]) == 2
     assert run([*arguments, str(tmp_path / "maps")]) == 0
     expected = get_detector().localize(photos)
-    np.testing.assert_allclose(np.load(tmp_path / "maps/line/1.png.npy"), expected[1], atol=1e-5)
-    with Image.open(tmp_path / "maps/line/0.png.png") as image:
-        assert image.size == SHAPE[::-1]
+    np.testing.assert_allclose(np.load(tmp_path / "maps/line/1.map.npy"), expected[1], atol=1e-5)
+    with Image.open(tmp_path / "maps/line/0.overlay.jpg") as image:
+        chroma = np.ptp(np.asarray(image), axis=2)
+    assert chroma.shape == SHAPE
+    assert chroma[:45, 70:115].max() > 100 > 10 > chroma[:, :50].max()
+    assert np.load(tmp_path / "maps/line/1.png.map.npy").shape == SHAPE
     assert "stay below 1 everywhere" in report.html(load(tmp_path / "model").tally(photos))
 
 
@@ -161,18 +229,9 @@ def test_identical_blank_photos_can_be_fitted():
     assert list(detector.assess(np.r_[photos[:1], add_defect(photos[:1], 4, 4)]).flagged) == [0, 1]
 
 
-@pytest.mark.parametrize("shift", [(0, 0), (2, -1), (-2, 2)])
-def test_normalization_cancels_a_small_shift_and_gain(shift):
-    photos = create_photos(9)[..., None]
-    normalizer = Normalizer.fit(photos[1:])
-    changed = (0.93 * translate_image(photos[0], np.array(shift))).round().astype(np.uint8)
-    expected, actual = normalizer.apply(np.array([photos[0], changed])).astype(int)
-    assert np.abs(actual - expected)[4:-4, 4:-4].max() <= 2
-
-
 def test_a_reason_never_quotes_a_value_inside_its_usual_range():
     for bits in np.linspace(3, 3.5, 51):
-        reason = describe_content(bits, np.array([3.18, 3.27]), 1, np.array([0, 2]))
+        reason = describe_content(bits, [3.18, 3.27], 1, [0, 2]).text
         if numbers := re.findall(r"\d\.\d+", reason):
             value, low, high = map(float, numbers)
             assert not low <= value <= high

@@ -43,7 +43,7 @@ class ImageArray:
 
     @classmethod
     def from_data(cls, data: Array | Path) -> Self:
-        """Validate the shape of an array or array file, and summarise its values."""
+        """Validate the shape of an array or array file, and summarize its values."""
         shape, _, dtype = header = _read_array_header(data)
         if len(shape) not in (3, 4) or (len(shape) == 3 and shape[2] in (1, 3, 4)):
             raise OddbitsError(

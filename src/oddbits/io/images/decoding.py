@@ -9,14 +9,14 @@ import numpy as np
 from PIL import Image
 
 from oddbits.core.space import Array
-from oddbits.io.images.colour import convert_to_srgb, to_pil_image
+from oddbits.io.images.color import convert_to_srgb, to_pil_image
 from oddbits.io.images.opening import (
     Box,
     ImageInput,
     ImageMetadata,
     get_metadata,
     get_orientation,
-    is_deep_grey,
+    is_deep_gray,
     load_deep_samples,
     open_image,
 )
@@ -50,7 +50,7 @@ class DecodeOptions:
     """The `ValueSummary.full_scale` of the input's arrays, by type."""
     is_legacy: bool = False
     """Decode as for model formats 1 and 2: without ICC profiles, TIFF sample tags or the low byte
-    of 16-bit colour, and with 65,535 as white in every integer mode."""
+    of 16-bit color, and with 65,535 as white in every integer mode."""
 
     def quantize(self, values: Array) -> Array:
         """Map values with channels on the last axis to `uint8`, or raise `ImageError`."""
@@ -75,7 +75,7 @@ def decode_image(source: ImageInput, options: DecodeOptions) -> tuple[Array, Ima
         options: The output size and the mapping of values.
 
     Returns:
-        H×W×3 `uint8` pixels, or H×W×1 if the image is stored as greyscale, and its metadata.
+        H×W×3 `uint8` pixels, or H×W×1 if the image is stored as grayscale, and its metadata.
 
     Raises:
         ImageError: If the image cannot be decoded, for any reason.
@@ -114,7 +114,7 @@ def _create_region_reader(
         if read_samples:
             return convert_to_srgb(to_pil_image(options.quantize(read_samples(box))), icc_profile)
         region = image if box == (0, 0, *image.size) else image.crop(box)
-        if is_deep_grey(region):  # only with `is_legacy`
+        if is_deep_gray(region):  # only with `is_legacy`
             values, white = np.atleast_3d(np.asarray(region)), 1 if region.mode == "F" else 65_535
             if not (values.min() >= 0 and values.max() <= white):
                 raise ImageError(f"it has values outside the expected range [0, {white:,}]")

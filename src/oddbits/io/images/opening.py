@@ -17,7 +17,7 @@ FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000
 MAX_PIXEL_COUNT = 150_000_000
 MAX_PIXEL_COUNTS = dict.fromkeys(("WEBP", "AVIF", "JPEG2000"), 64_000_000)
 """Lower limits for the formats whose decoders hold several copies of the image."""
-DEEP_COLOUR_RAW_MODE = re.compile(r"RGB[AX]?;16[BLN]")
+DEEP_COLOR_RAW_MODE = re.compile(r"RGB[AX]?;16[BLN]")
 
 type ImageInput = Path | Image.Image | Array
 """A file, a PIL image, or an H×W×C array with 1 to 4 channels."""
@@ -31,7 +31,7 @@ class ImageMetadata(NamedTuple):
     height: float
     width: float
     jpeg_quantization: float = 0.0
-    """The mean step of a JPEG's luma quantisation table, or 0 for another format."""
+    """The mean step of a JPEG's luma quantization table, or 0 for another format."""
 
 
 @contextmanager
@@ -82,7 +82,7 @@ def get_metadata(image: Image.Image) -> ImageMetadata:
     return ImageMetadata(height, width, sum(steps) / len(steps))
 
 
-def is_deep_grey(image: Image.Image) -> bool:
+def is_deep_gray(image: Image.Image) -> bool:
     """Return whether Pillow holds `image` with more than 8 bits, which `convert` would clip."""
     return image.mode.startswith("I") or image.mode == "F"
 
@@ -94,18 +94,18 @@ def load_deep_samples(
 
     The samples have the type that the file declares, and larger values are brighter.
     """
-    if is_deep_grey(image):
+    if is_deep_gray(image):
         return lambda box: _interpret_samples(image, np.asarray(image.crop(box)))[..., None]
     tiles = getattr(image, "tile", None)
     path = source if isinstance(source, Path) else getattr(image, "filename", None)
-    if not (path and tiles and DEEP_COLOUR_RAW_MODE.fullmatch(str(_get_raw_mode(tiles[0])))):
+    if not (path and tiles and DEEP_COLOR_RAW_MODE.fullmatch(str(_get_raw_mode(tiles[0])))):
         return None
     high, low = (_load_byte_plane(path, is_low) for is_low in (False, True))
     return lambda box: np.asarray(high.crop(box), np.uint16) << 8 | np.asarray(low.crop(box))
 
 
 def _interpret_samples(image: Image.Image, samples: Array) -> Array:
-    """Apply the header fields that Pillow ignores for greyscale samples of more than 8 bits."""
+    """Apply the header fields that Pillow ignores for grayscale samples of more than 8 bits."""
     if image.format == "PPM" and image.mode == "I":
         return samples.astype(np.uint16)
     tags = getattr(image, "tag_v2", {})
@@ -124,7 +124,7 @@ def _get_raw_mode(tile: Any) -> Any:
 
 
 def _load_byte_plane(path: Path | str, is_low: bool) -> Image.Image:
-    """Decode one byte of each 16-bit colour sample.
+    """Decode one byte of each 16-bit color sample.
 
     Pillow keeps only the high byte, so the low one is read by declaring the opposite byte order.
     """

@@ -12,7 +12,7 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import Chunk
 from oddbits.core.space import Array
 from oddbits.io.images.arrays import NUMPY_SUFFIXES, ImageArray, is_image_array_file
-from oddbits.io.images.colour import convert_channels
+from oddbits.io.images.color import convert_channels
 from oddbits.io.images.decoding import DecodeOptions, decode_image, is_large_image
 from oddbits.io.images.lists import ImageList
 from oddbits.io.images.opening import ImageInput, ImageMetadata, suppress_pillow_warnings
@@ -96,7 +96,7 @@ def decode_images(images: list[ImageInput], options: DecodeOptions) -> list[Deco
 def read_chunks(source: ImageSource, options: DecodeOptions) -> Iterator[Chunk]:
     """Decode `source` at `options.shape`, which must be set.
 
-    A chunk's batch has three channels if any of its images is stored in colour, and otherwise one.
+    A chunk's batch has three channels if any of its images is stored in color, and otherwise one.
     Its `raw_values` hold the `ImageMetadata` of each readable image as a row.
     """
     assert options.shape

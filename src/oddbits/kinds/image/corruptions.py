@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -9,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from oddbits.core.kind import Corruption
 from oddbits.core.space import Array, Batch
-from oddbits.io.images.colour import to_pil_image
+from oddbits.io.images.color import to_pil_image
 
 type BatchTransform = Callable[[Batch, Generator], Batch]
 
@@ -187,7 +188,8 @@ CORRUPTIONS = (
     Corruption("blank frame", "simpler", fill_constant, is_gross=True),
     Corruption("pixelate", "simpler", pixelate),
     Corruption("cover a quarter", "simpler", apply_cutout),
-    Corruption("stray pixels", "more complex", mutate_pixels, is_gross=True),
+    Corruption("stray pixels", "more complex", mutate_pixels),
+    Corruption("random pixels", "more complex", partial(mutate_pixels, rate=1), is_gross=True),
     Corruption("swap halves", "rearranged", swap_halves),
     Corruption("upside down", "rearranged", lambda batch, _: batch[:, ::-1].copy()),
     Corruption("negative", "rearranged", lambda batch, _: 255 - batch),

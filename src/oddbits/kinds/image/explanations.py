@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from oddbits.core.finding import Finding
 from oddbits.core.space import Array, Batch
 from oddbits.io.images.opening import ImageMetadata
 from oddbits.numerics.blocks import map_blocks
 
 BLOCK_VALUE_COUNT = 2**17
 TYPICAL_QUANTILES = (0.025, 0.975)
-UNFAMILIAR_CONTENT = "unfamiliar content"
+UNFAMILIAR_CONTENT = Finding("unfamiliar", "unfamiliar content")
+UNSEEN_COLOR = Finding("unseen", "it has color, where training images are grayscale", "color")
 
 
 def compute_sharpness(batch: Batch) -> Array:
@@ -31,30 +33,35 @@ def fit_sharpness_range(batch: Batch) -> Array:
 
 def describe_content(
     bits: float, bits_range: Sequence[float], sharpness: float, sharpness_range: Sequence[float]
-) -> str:
+) -> Finding:
     """Compare an image's reference code length and sharpness with their typical ranges."""
     # A difference that rounding would hide is too small to be the reason.
     bits, low, high = round(bits, 1), round(bits_range[0], 1), round(bits_range[1], 1)
-    code_length = f"{bits:.1f} bits/dim, where {low:.1f} to {high:.1f} is usual"
+    code_length = "{value:.1f} bits/dim, where {low:.1f} to {high:.1f} is usual"
+    bits_fields = "code length", bits, low, high
+    sharpness_fields = "sharpness", sharpness, sharpness_range[0], sharpness_range[1]
     if bits < low:
-        return f"simpler than usual: it compresses to {code_length}"
+        return Finding(
+            "simple", f"simpler than usual: it compresses to {code_length}", *bits_fields
+        )
     if sharpness < sharpness_range[0]:
-        return "simpler than usual: smoother or more blurred"
+        return Finding("simple", "simpler than usual: smoother or more blurred", *sharpness_fields)
     if bits > high:
-        return f"noisier than usual: it takes {code_length}"
+        return Finding("noisy", f"noisier than usual: it takes {code_length}", *bits_fields)
     if sharpness > sharpness_range[1]:
-        return "noisier than usual: more grain or hard edges"
+        return Finding("noisy", "noisier than usual: more grain or hard edges", *sharpness_fields)
     return UNFAMILIAR_CONTENT
 
 
-def describe_metadata(metadata: ImageMetadata, typical: ImageMetadata) -> list[str]:
+def describe_metadata(metadata: ImageMetadata, typical: ImageMetadata) -> list[Finding]:
     """List the differences in size and compression, which alone can cause a flag."""
-    differences = []
+    findings = []
     if not 0.7 < metadata.height * metadata.width / (typical.height * typical.width) < 1.4:
-        differences.append(
-            f"it is {metadata.width:.0f}×{metadata.height:.0f}, where training images are about "
-            f"{typical.width:.0f}×{typical.height:.0f}"
-        )
-    if metadata.jpeg_quantization > 1.3 * typical.jpeg_quantization:
-        differences.append("it has heavier JPEG compression than training images")
-    return differences
+        size, usual = ([round(item.width), round(item.height)] for item in (metadata, typical))
+        template = "it is {value[0]}×{value[1]}, where training images are about "
+        template += "{expected[0]}×{expected[1]}"
+        findings.append(Finding("mismatch", template, "size", size, expected=usual))
+    if (step := metadata.jpeg_quantization) > 1.3 * (high := typical.jpeg_quantization):
+        template = "it has heavier JPEG compression than training images"
+        findings.append(Finding("high", template, "JPEG quantization", step, high=high))
+    return findings

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
+from oddbits.core.finding import Finding
 from oddbits.core.kind import (
     AnomalyMap,
     Chunk,
@@ -21,12 +22,12 @@ from oddbits.core.kind import (
 )
 from oddbits.core.model import Model
 from oddbits.core.options import ReadOptions
-from oddbits.core.registry import import_submodules
 from oddbits.core.score import Evidence, compute_bits
 from oddbits.core.space import Array, Batch, Space
+from oddbits.core.stored import STORED_TYPES
 from oddbits.io.files import spool_pipe
 from oddbits.io.images.arrays import is_image_array_file
-from oddbits.io.images.colour import convert_channels
+from oddbits.io.images.color import convert_channels
 from oddbits.io.images.decoding import DecodeOptions
 from oddbits.io.images.lists import is_image_file
 from oddbits.io.images.opening import ImageMetadata
@@ -36,12 +37,13 @@ from oddbits.io.sources import Source, resolve_location
 from oddbits.kinds.image.corruptions import CORRUPTIONS, mutate_pixels
 from oddbits.kinds.image.explanations import (
     TYPICAL_QUANTILES,
+    UNSEEN_COLOR,
     compute_sharpness,
     describe_content,
     describe_metadata,
     fit_sharpness_range,
 )
-from oddbits.kinds.image.greyscale import encode_chroma
+from oddbits.kinds.image.grayscale import encode_chroma
 from oddbits.kinds.image.training import (
     estimate_typical_metadata,
     sample_training_images,
@@ -50,12 +52,11 @@ from oddbits.kinds.image.training import (
 from oddbits.kinds.image.value_range import fit_value_range
 
 PARTITION_SIZE = 4_096
-COLOUR_REASON = "it has colour, where training images are greyscale"
 
 
 @dataclass(eq=False)
 class Images(Kind, tag="kind.image"):
-    """Images. A row of a chunk's `raw_values` is an `ImageMetadata`, then an unseen-colour flag."""
+    """Images. A row of a chunk's `raw_values` is an `ImageMetadata`, then an unseen-color flag."""
 
     name = "image"
     form = "image"
@@ -63,7 +64,7 @@ class Images(Kind, tag="kind.image"):
     reference = "adaptive"
     reads_sources = True
     has_anomaly_maps = True
-    option_names = ("size", "group")
+    option_names = ("size", "group", "mask")
 
     shape: tuple[int, int, int]
     """The height, width and channel count of an encoded image."""
@@ -88,9 +89,10 @@ class Images(Kind, tag="kind.image"):
 
     @classmethod
     def select_variant(cls, data: Any, options: ReadOptions, models: Sequence[Model]) -> type[Kind]:
-        import_submodules("oddbits.kinds")
-        for kind in cls.__subclasses__():
-            if kind.variant and kind.name == cls.name and kind.accepts(data, options, models):
+        for kind in STORED_TYPES.values():
+            if not (issubclass(kind, cls) and kind.name == cls.name and "variant" in vars(kind)):
+                continue
+            if kind.accepts(data, options, models):
                 return kind
         return cls
 
@@ -104,7 +106,7 @@ class Images(Kind, tag="kind.image"):
         source = open_source(data)
         typical, value_range = estimate_typical_metadata(source), fit_value_range(source)
         shape = select_shape(typical, options)
-        training_set = sample_training_images(source, DecodeOptions(shape, value_range), options)
+        training_set, _ = sample_training_images(source, DecodeOptions(shape, value_range), options)
         batch = training_set.batch
         return cls(batch.shape[1:], typical, fit_sharpness_range(batch), value_range), training_set
 
@@ -119,7 +121,7 @@ class Images(Kind, tag="kind.image"):
         return DecodeOptions(self.shape[:2], value_range)
 
     def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
-        for chunk in self._decode_chunks(data):
+        for chunk in self.decode_chunks(data):
             if self.shape[2] == 1 and not options.is_general:
                 batch, has_unseen_color = self.encode_color(chunk.batch)
             else:
@@ -149,7 +151,8 @@ class Images(Kind, tag="kind.image"):
         starts = range(0, len(source), PARTITION_SIZE)
         return [source[start : start + PARTITION_SIZE] for start in starts]
 
-    def _decode_chunks(self, data: Any) -> Iterator[Chunk]:
+    def decode_chunks(self, data: Any) -> Iterator[Chunk]:
+        """Decode `data`, with three channels in a chunk that has a color image."""
         with spool_pipe(data) as path:  # Image formats are not read sequentially.
             named = data if path is data else Source(path, path.name, path.parent)
             yield from read_chunks(open_source(named), self.decode_options)
@@ -157,7 +160,7 @@ class Images(Kind, tag="kind.image"):
     def describe(self) -> dict[str, str]:
         (height, width), channel_count = self.decode_options.shape or self.shape[:2], self.shape[2]
         typical = ImageMetadata(*self.typical_metadata)
-        description = f"{width}×{height} {'grey' if channel_count == 1 else 'colour'}"
+        description = f"{width}×{height} {'gray' if channel_count == 1 else 'color'}"
         if (typical.height, typical.width) != (height, width):
             description += f", resized from about {typical.width:.0f}×{typical.height:.0f}"
         if self.value_range:
@@ -172,26 +175,26 @@ class Images(Kind, tag="kind.image"):
 
     def explain(
         self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence
-    ) -> list[str]:
+    ) -> list[list[Finding]]:
         typical = ImageMetadata(*self.typical_metadata)
         contents = self.describe_contents(chunk, rows, evidence, baseline)
-        reasons = []
-        for content, (*metadata, has_unseen_color) in zip(
-            contents, chunk.raw_values[rows].tolist(), strict=True
-        ):
-            differences = describe_metadata(ImageMetadata(*metadata), typical)
-            reasons.append(
-                "; ".join([COLOUR_REASON if has_unseen_color else content, *differences])
+        return [
+            [
+                *([UNSEEN_COLOR] if has_unseen_color else findings),
+                *describe_metadata(ImageMetadata(*metadata), typical),
+            ]
+            for findings, (*metadata, has_unseen_color) in zip(
+                contents, chunk.raw_values[rows].tolist(), strict=True
             )
-        return reasons
+        ]
 
     def describe_contents(
         self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence
-    ) -> list[str]:
+    ) -> list[list[Finding]]:
         """Return the part of each reason that concerns the pixels. See `explain`."""
         bits_range = np.quantile(compute_bits(baseline, self.reference), TYPICAL_QUANTILES).tolist()
         return [
-            describe_content(bits, bits_range, sharpness, self.sharpness_range.tolist())
+            [describe_content(bits, bits_range, sharpness, self.sharpness_range.tolist())]
             for bits, sharpness in zip(
                 compute_bits(evidence, self.reference).tolist(),
                 compute_sharpness(self.prepare_batch(chunk.batch[rows])).tolist(),
@@ -202,7 +205,8 @@ class Images(Kind, tag="kind.image"):
     def align_maps(self, chunk: Chunk, rows: Array, maps: Array) -> list[AnomalyMap]:
         shapes = chunk.raw_values[rows, :2].astype(int).tolist()
         return [
-            AnomalyMap(values, tuple(shape)) for values, shape in zip(maps, shapes, strict=True)
+            AnomalyMap(values, tuple(shape), pixels)
+            for values, shape, pixels in zip(maps, shapes, chunk.batch[rows], strict=True)
         ]
 
     def build_previews(self, chunk: Chunk, rows: Array, terms: Array | None) -> list[Preview]:

@@ -18,7 +18,7 @@ from oddbits.numerics.gaussians import GaussianMixture, log_sum_exp
 BLOCK_SIZE = 256
 MIN_SPREAD = 1e-3
 VARIANCE_FLOOR = 1e-3
-"""Added to each standardised feature's variance."""
+"""Added to each standardized feature's variance."""
 FEATURE_RESOLUTION = 0.015
 """Smaller differences are noise. Without this, a nearly dead unit would dominate the score."""
 

@@ -10,7 +10,7 @@ from oddbits.core.errors import OddbitsError, validate_integer
 from oddbits.core.kind import TrainingSet
 from oddbits.core.options import ReadOptions
 from oddbits.core.space import Array, Batch
-from oddbits.io.images.colour import convert_channels, is_greyscale
+from oddbits.io.images.color import convert_channels, is_grayscale
 from oddbits.io.images.decoding import DecodeOptions
 from oddbits.io.images.lists import ImageList
 from oddbits.io.images.opening import (
@@ -35,7 +35,7 @@ MAX_TOTAL_PIXEL_COUNT = 2**26
 
 
 def estimate_typical_metadata(source: ImageSource) -> ImageMetadata:
-    """Return the median size and the 95th percentile of JPEG quantisation of a subsample."""
+    """Return the median size and the 95th percentile of JPEG quantization of a subsample."""
     step = len(source) // MAX_HEADER_COUNT + 1
     rows = []
     with suppress_pillow_warnings():
@@ -62,8 +62,8 @@ def select_shape(typical: ImageMetadata, options: ReadOptions) -> tuple[int, int
 
 def sample_training_images(
     source: ImageSource, decode_options: DecodeOptions, options: ReadOptions
-) -> TrainingSet:
-    """Decode the readable images of a uniform subsample, with one channel if none has colour."""
+) -> tuple[TrainingSet, Array]:
+    """Decode a uniform subsample, with one channel if no image has color. Also return its ids."""
     _validate_grouping(source, options)
     assert decode_options.shape
     total_count, (height, width) = len(source), decode_options.shape
@@ -77,13 +77,13 @@ def sample_training_images(
         batches.append(chunk.batch[keep])
         ids.append(chunk.ids[chunk.readable][keep])
         read_count += len(chunk.ids)
-    channel_count = 1 if all(map(is_greyscale, batches)) else 3
+    channel_count = 1 if all(map(is_grayscale, batches)) else 3
     batch = np.concatenate([convert_channels(batch, channel_count) for batch in batches])
     groups = _group_duplicates(batch)
     if options.group:
         directories = [str(PurePosixPath(name).parent) for name in np.concatenate(ids)]
         groups = np.unique(directories, return_inverse=True)[1][groups]
-    return TrainingSet(batch, groups, total_count)
+    return TrainingSet(batch, groups, total_count), np.concatenate(ids)
 
 
 def _validate_grouping(source: ImageSource, options: ReadOptions) -> None:

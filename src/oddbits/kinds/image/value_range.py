@@ -61,7 +61,7 @@ def fit_value_range(source: ImageSource) -> ValueRange | None:
 
 
 def _sample_values(source: ImageInput) -> Array | None:
-    """Return the colour values of evenly spaced rows, sorted, or None for an 8-bit image."""
+    """Return the color values of evenly spaced rows, sorted, or None for an 8-bit image."""
     if isinstance(source, np.ndarray):
         if source.dtype.itemsize == 1 and source.dtype.kind != "i":
             return None

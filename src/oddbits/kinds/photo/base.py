@@ -1,136 +1,151 @@
 """The base class of the models that compare each patch of a photo with the training patches."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import Any, ClassVar, Self
+from functools import cache
+from itertools import count
+from typing import ClassVar, Self
 
 import numpy as np
 
 from oddbits.core.model import Model, Training
 from oddbits.core.progress import report_progress
-from oddbits.core.score import concatenate_evidence
+from oddbits.core.score import Evidence
 from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
-from oddbits.kinds.photo.memory import MemoryBuilder, MemoryConfig, PatchMemory
-from oddbits.numerics.resampling import fade_margins, resize_map
-from oddbits.numerics.threads import single_threaded_blas
+from oddbits.kinds.photo.inspector import Inspector, Layer, Splits
+from oddbits.kinds.photo.products import View
+from oddbits.numerics.threads import map_parallel, single_threaded_blas
 
-MAP_STRIDE = 4
-"""The side of a map's cell, in pixels."""
-EXPOSURE_TOLERANCE = 0.05
+FOLD_COUNT = 5
 
 
 @dataclass(eq=False)
 class PatchModel(Model):
-    """A memory bank of patch descriptors at each scale, and one embedding for each image.
+    """An `Inspector` for each product. A batch holds `View` objects, or else H×W×C images.
 
-    - `map` (N×h×w): the mean patch score over the scales, on a grid of `MAP_STRIDE` pixels.
-    - `distance` (N): the distance from the whole image's embedding to the nearest training image's.
-    - `exposure` (N): the log ratio by which the brightness is outside the training range.
+    - `maps` (N×C×h×w): how unfamiliar each region is, by channel.
+    - `offset` (N): how unfamiliar the median region is.
+    - `distance` (N): the distance from the whole photo's embedding to the nearest training photo's.
+    - `product` (N) and `is_varied` (N): those fields of the view.
     """
 
     forms = ("image",)
     can_exclude_samples = True
-    statistic_names = ("map", "distance", "exposure")
-    memory_config: ClassVar[MemoryConfig]
-    caches_descriptors: ClassVar[bool] = False
-    """Whether descriptors are too slow to compute more than once for each training image."""
+    statistic_names: ClassVar[Collection[str]] = (
+        "maps",
+        "offset",
+        "distance",
+        "product",
+        "is_varied",
+    )
+    axis_count: ClassVar[int]
+    """The number of principal axes of the descriptors that the memories keep."""
+    is_slow: ClassVar[bool] = False
+    """Whether `compute_layers` uses every core itself, and is called only once for each photo."""
 
-    shape: tuple[int, ...] = learned()
-    memories: list[PatchMemory] = learned()
+    inspectors: dict[str, Inspector] = learned()
+    """By the index of the product."""
     embeddings: Array = learned()
-    log_brightnesses: Array = learned()
-
-    @property
-    def scale_count(self) -> int:
-        return 1
 
     @abstractmethod
-    def compute_descriptors(self, image: Array, scale: int) -> Array:
-        """Return rows × columns × F descriptors of an H×W×C image."""
+    def compute_layers(self, view: View) -> list[Layer]:
+        """Return the patch descriptors of a photo."""
 
-    @abstractmethod
-    def compute_embedding(self, image: Array, descriptors: Array) -> Array:
-        """Return a vector for the whole image, given the descriptors of its last scale."""
-
-    def smooth_scores(self, scores: Array, scale: int) -> tuple[Array, Sequence[float]]:
-        """Return a smoothed grid of patch scores, and its margins as `resize_map` defines them."""
-        return scores, (0, 0)
+    def compute_embedding(self, view: View, layers: list[Layer]) -> Array:
+        """Return a vector for the whole photo."""
+        return view.signature
 
     def fit(self, batch: Batch, space: Space, training: Training) -> Self:
         return self.cross_fit(batch, np.arange(len(batch)), [], training)[0]
 
     @single_threaded_blas
     def cross_fit(
-        self, batch: Batch, groups: Array, splits: Sequence[tuple[Array, Array]], training: Training
-    ) -> tuple[Self, list[dict[str, Array]]]:
-        model, rng = replace(self, shape=batch.shape[1:]), np.random.default_rng(training.seed)
+        self, batch: Batch, groups: Array, splits: Splits, training: Training
+    ) -> tuple[Self, list[Evidence]]:
+        views, embeddings, call_counter = as_views(batch), {}, count(1)
 
-        def get_descriptors(index: int, scale: int) -> Array:
-            report_progress(training.task, index + 1, len(batch))
-            return model.compute_descriptors(batch[index], scale)
+        def get_layers(index: int) -> list[Layer]:
+            layers = self.compute_layers(views[index])
+            embeddings[index] = self.compute_embedding(views[index], layers)
+            total = len(views) * (1 if self.is_slow else 2)
+            report_progress(training.task, min(next(call_counter), total), total)
+            return layers
 
-        if self.caches_descriptors:
-            get_descriptors = cache(get_descriptors)
-        builders = [
-            MemoryBuilder.fit(
-                partial(get_descriptors, scale=scale), groups, self.memory_config, rng
+        if self.is_slow:
+            get_layers = cache(get_layers)
+            list(map(get_layers, range(len(views))))
+        inspectors, results, rng = {}, {}, np.random.default_rng(training.seed)
+        for product, rows, product_splits in split_products(views, groups, splits):
+            inspectors[product], product_results = Inspector.cross_fit(
+                [views[row] for row in rows],
+                lambda index, rows=rows: get_layers(rows[index]),  # type: ignore[misc]
+                product_splits,
+                self.axis_count,
+                rng,
             )
-            for scale in range(model.scale_count)
-        ]
-        embeddings = np.array(
-            [
-                model.compute_embedding(image, get_descriptors(index, scale=model.scale_count - 1))
-                for index, image in enumerate(batch)
-            ]
-        )
-        log_brightnesses = np.array([_compute_log_brightness(image) for image in batch])
-
-        def select_images(mask: Array) -> Any:
-            return replace(
-                model,
-                memories=[builder.build_memory(mask) for builder in builders],
-                embeddings=embeddings[mask],
-                log_brightnesses=log_brightnesses[mask],
-            )
-
+            results |= dict(zip(rows, product_results, strict=True))
+        points = np.array([embeddings[index] for index in range(len(views))])
         statistics = [
-            select_images(mask)._evaluate(batch, np.flatnonzero(held_out).tolist(), get_descriptors)
+            stack_rows(
+                [
+                    _collect_statistics(views[row], *results[row], points[mask] - points[row])
+                    for row in np.flatnonzero(held_out).tolist()
+                ]
+            )
             for mask, held_out in splits
         ]
-        return select_images(np.ones(len(batch), bool)), statistics
+        return replace(self, inspectors=inspectors, embeddings=points), statistics
 
     @single_threaded_blas
-    def statistics(self, batch: Batch, names: Collection[str]) -> dict[str, Array]:
-        def get_descriptors(index: int, scale: int) -> Array:
-            return self.compute_descriptors(batch[index], scale)
+    def statistics(self, batch: Batch, names: Collection[str]) -> Evidence:
+        return stack_rows(map_parallel(self.evaluate_view, as_views(batch), int(self.is_slow)))
 
-        return self._evaluate(batch, range(len(batch)), get_descriptors)
-
-    def _evaluate(
-        self, batch: Batch, indices: Sequence[int], get_descriptors: Callable[..., Array]
-    ) -> dict[str, Array]:
-        parts = [self._evaluate_image(batch[i], partial(get_descriptors, i)) for i in indices]
-        return concatenate_evidence(parts)
-
-    def _evaluate_image(
-        self, image: Array, get_descriptors: Callable[..., Array]
-    ) -> dict[str, Array]:
-        map_shape, maps = [-(-length // MAP_STRIDE) for length in self.shape[:2]], []
-        for scale, memory in enumerate(self.memories):
-            descriptors = get_descriptors(scale=scale)
-            scores, margins = self.smooth_scores(memory.score_patches(descriptors), scale)
-            maps.append(fade_margins(resize_map(scores, map_shape, margins), margins))
-        offsets = self.embeddings - self.compute_embedding(image, descriptors)
-        changes = _compute_log_brightness(image) - self.log_brightnesses
-        return {
-            "map": np.mean(maps, 0, keepdims=True),
-            "distance": np.linalg.norm(offsets, axis=1).min(keepdims=True).astype(np.float64),
-            "exposure": np.array([max(changes.min(), -changes.max(), EXPOSURE_TOLERANCE)]),
-        }
+    def evaluate_view(self, view: View) -> Evidence:
+        """Return the statistics of one photo, without their first axis."""
+        layers = self.compute_layers(view)
+        maps, offset = select_product(self.inspectors, view).inspect(view, layers)
+        offsets = self.embeddings - self.compute_embedding(view, layers)
+        return _collect_statistics(view, maps, offset, offsets)
 
 
-def _compute_log_brightness(image: Array) -> float:
-    return float(np.log1p(image.mean()))
+def as_views(batch: Batch) -> list[View]:
+    return [item if isinstance(item, View) else View.from_pixels(item) for item in batch]
+
+
+def select_product[T](items: dict[str, T], view: View) -> T:
+    """Return the item of the view's product, or any item if the training subset lacked it."""
+    return items.get(str(view.product_index), next(iter(items.values())))
+
+
+def split_products(
+    views: Sequence[View], groups: Array, splits: Splits
+) -> list[tuple[str, list[int], Splits]]:
+    """Return each product's key, its rows, and splits of those that evaluate every row once.
+
+    They are those of `splits`, and folds for the rows that none of these evaluates.
+    """
+    is_missing = ~np.any([np.zeros(len(views), bool), *(mask for _, mask in splits)], 0)
+    folds = np.unique(groups, return_inverse=True)[1] % FOLD_COUNT
+    splits = [*splits, *((folds != k, (folds == k) & is_missing) for k in range(FOLD_COUNT))]
+    products, parts = np.array([view.product_index for view in views]), []
+    for product in np.unique(products):
+        rows = np.flatnonzero(products == product)
+        subsets = [
+            (mask[rows], held_out[rows]) for mask, held_out in splits if held_out[rows].any()
+        ]
+        parts.append((str(product), rows.tolist(), subsets))
+    return parts
+
+
+def stack_rows(rows: Sequence[Evidence]) -> Evidence:
+    return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+def _collect_statistics(view: View, maps: Array, offset: float, offsets: Array) -> Evidence:
+    distance = np.linalg.norm(offsets, axis=1).min().astype(float)
+    scalars = {"offset": offset, "product": view.product_index, "is_varied": view.is_varied}
+    return {"maps": maps, "distance": distance} | {
+        k: np.array(v, float) for k, v in scalars.items()
+    }

@@ -2,70 +2,113 @@
 
 __lazy_modules__ = ["scipy.ndimage"]
 
+import math
+
 import numpy as np
 from scipy.ndimage import label
 
+from oddbits.core.finding import Finding
 from oddbits.core.kind import AnomalyMap
 from oddbits.core.space import Array
 from oddbits.kinds.image.explanations import UNFAMILIAR_CONTENT
-from oddbits.kinds.photo.normalization import MAX_GAIN, Normalizer
+from oddbits.kinds.photo.products import View
 
-MIN_TEMPLATE_MATCH = 0.5
 MAX_LOCAL_FRACTION = 0.3
-REGION_LEVEL = 0.35
+REGION_LEVEL = 0.5
 """A region ends where the map falls below this fraction of its maximum, or below 1."""
 POSITION_NAMES = (
     ("upper left", "top", "upper right"),
-    ("left", "centre", "right"),
+    ("left", "center", "right"),
     ("lower left", "bottom", "lower right"),
 )
 
 
 def describe_photo(
-    image: Array, anomaly_map: AnomalyMap, normalizer: Normalizer, content: str
-) -> str:
-    """Name an uncorrected change of exposure or position, and locate the strongest anomaly.
+    anomaly_map: AnomalyMap, changes: list[Finding], content: Finding
+) -> list[Finding]:
+    """Follow the `changes` of exposure and framing with the position of the strongest anomaly.
 
     `content` is the result of `describe_content`, which is kept if the anomaly is not local.
     """
-    findings = []
-    exposure = normalizer.estimate_exposure(image)
-    if not 1 / MAX_GAIN < exposure < MAX_GAIN:
-        direction = "brighter" if exposure > 1 else "darker"
-        findings.append(f"it is {abs(exposure - 1):.0%} {direction} than usual")
-    shift, match = normalizer.estimate_shift(image)
-    if match > MIN_TEMPLATE_MATCH and (shift != normalizer.estimate_correctable_shift(image)).any():
-        down, right = (shift / image.shape[:2] * anomaly_map.shape).round().astype(int)
-        moves = [(right, "right" if right > 0 else "left"), (down, "down" if down > 0 else "up")]
-        distances = [f"{abs(offset)} px {direction}" for offset, direction in moves if offset]
-        findings.append(f"it is shifted by about {' and '.join(distances) or '1 px'}")
-    fraction = np.mean(anomaly_map.values > 1)
+    findings, fraction = list(changes), float(np.mean(anomaly_map.values > 1))
     is_widespread = fraction > MAX_LOCAL_FRACTION
-    if content != UNFAMILIAR_CONTENT and (is_widespread or not (fraction or findings)):
+    if content is not UNFAMILIAR_CONTENT and (is_widespread or not (fraction or findings)):
         findings.append(content)
     if is_widespread:
-        findings.append(f"{fraction:.0%} of the image is unfamiliar")
+        template = "{value:.0%} of the image is unfamiliar"
+        findings.append(Finding("unfamiliar", template, "area", fraction))
     elif fraction or not findings:
         findings.append(describe_region(anomaly_map))
-    return "; ".join(findings)
+    return findings
 
 
-def describe_region(anomaly_map: AnomalyMap) -> str:
-    """Give the position of the map's maximum, and the size of the connected region around it.
+def describe_changes(view: View, shape: tuple[int, int]) -> list[Finding]:
+    """Name each unusual change of exposure or framing. `shape` is that of the input image."""
+    degrees = math.degrees(view.pose.angle)
+    details = {
+        "size": abs(degrees),
+        "direction": "counterclockwise" if degrees > 0 else "clockwise",
+    }
+    findings = (
+        describe_exposure(view.exposure),
+        Finding(
+            "rotation", "it is turned by {size:.0f}° {direction}", "angle", degrees, details=details
+        ),
+        describe_shift(np.array(view.pose[1:]) / view.pixels.shape[:2] * shape),
+    )
+    return [
+        item for item, is_unusual in zip(findings, view.unusual_changes, strict=True) if is_unusual
+    ]
 
-    >>> describe_region(AnomalyMap(np.pad([[2.0, 2.0]], ((1, 8), (7, 1))), (100, 200)))
-    'an unfamiliar region of about 40×10 px at x=150, y=15 (upper right)'
+
+def describe_exposure(exposure: float) -> Finding:
+    """Describe a brightness that is `exposure` times the usual one."""
+    details = {"size": abs(exposure - 1), "direction": "brighter" if exposure > 1 else "darker"}
+    template = "it is {size:.0%} {direction} than usual"
+    return Finding("exposure", template, "brightness", exposure, expected=1.0, details=details)
+
+
+def describe_shift(shift: Array) -> Finding:
+    """Describe a (down, right) translation in pixels. A much smaller component is omitted."""
+    down, right = shift.round().astype(int).tolist()
+    moves = [(right, "right" if right > 0 else "left"), (down, "down" if down > 0 else "up")]
+    limit = np.abs(shift).max() / 5
+    text = " and ".join(f"{abs(offset)} px {name}" for offset, name in moves if abs(offset) > limit)
+    template = "it is shifted by about {text}"
+    return Finding("shift", template, "position", [right, down], details={"text": text or "1 px"})
+
+
+def find_region(values: Array) -> tuple[Array, Array, Array]:
+    """Return the (y, x) of a map's maximum, and the start and stop of the region around it.
+
+    All are fractions of the height and the width.
     """
-    values, peak = anomaly_map.values, anomaly_map.values.max()
+    peak = values.max()
     level = min(max(REGION_LEVEL * peak, 1), peak - 0.1 * abs(peak))
     labels, _ = label(values >= level, np.ones((3, 3)))
     cells = np.argwhere(labels == labels.flat[values.argmax()])
-    start, stop = cells.min(0) / values.shape, (cells.max(0) + 1) / values.shape
     position = (np.array(np.unravel_index(values.argmax(), values.shape)) + 0.5) / values.shape
-    (height, width), (y, x) = np.array([stop - start, position]) * anomaly_map.shape
+    return position, cells.min(0) / values.shape, (cells.max(0) + 1) / values.shape
+
+
+def describe_region(anomaly_map: AnomalyMap) -> Finding:
+    """Give the position of the map's maximum, and the size of the connected region around it.
+
+    >>> values = np.pad([[2.0, 2.0]], ((1, 8), (7, 1)))
+    >>> describe_region(AnomalyMap(values, (100, 200), values)).text
+    'an unfamiliar region of about 40×10 px at x=150, y=15 (upper right)'
+    """
+    position, start, stop = find_region(anomaly_map.values)
+    points = np.array([position, start, stop - start]) * anomaly_map.shape
+    (y, x), (top, left), (height, width) = points.round().astype(int).tolist()
     row, column = (3 * position).astype(int)
-    size = f"about {max(width, 1):.0f}×{max(height, 1):.0f} px"
-    description = (
-        "an unfamiliar region of" if peak > 1 else "unfamiliar content, most in a region of"
+    peak = float(anomaly_map.values.max())
+    subject = "an unfamiliar region" if peak > 1 else "unfamiliar content, most in a region"
+    return Finding(
+        "unfamiliar",
+        subject + " of about {region[width]}×{region[height]} px at x={x}, y={y} ({name})",
+        value=peak,
+        high=1.0,
+        region={"x": left, "y": top, "width": max(width, 1), "height": max(height, 1)},
+        details={"x": x, "y": y, "name": POSITION_NAMES[row][column]},
     )
-    return f"{description} {size} at x={x:.0f}, y={y:.0f} ({POSITION_NAMES[row][column]})"

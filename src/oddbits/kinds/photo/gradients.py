@@ -1,78 +1,108 @@
-"""Patches of oriented gradients and colours, at several scales."""
+"""The patch model that needs no download: oriented gradients, colors and thin lines."""
+
+__lazy_modules__ = ["oddbits.kinds.photo.kernel"]
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from oddbits.core.space import Array
-from oddbits.kinds.photo.base import PatchModel
-from oddbits.kinds.photo.memory import MemoryConfig
-from oddbits.numerics.resampling import resize_planes
+from oddbits.core.model import Training
+from oddbits.core.score import Evidence
+from oddbits.core.space import Array, Batch
+from oddbits.core.stored import learned
+from oddbits.kinds.photo.base import PatchModel, as_views, select_product, split_products
+from oddbits.kinds.photo.inspector import Layer, Splits
+from oddbits.kinds.photo.kernel import filter_planes, interpolate_cells
+from oddbits.kinds.photo.lines import LineDetector
+from oddbits.kinds.photo.maps import get_cell_centers
+from oddbits.kinds.photo.products import View
 
-COARSEST_SIDE = 64
-"""The coarsest scale has the area of a square with this side. Each finer one doubles the side."""
-MAX_ENLARGEMENT = 1.3
-MIN_LENGTH = 32
-CELL_STRIDE = 4
-FIRST_CENTRE = 8
-"""The distance in pixels from the edge to the centre of the first patch."""
-ANGLES = np.arange(8, dtype=np.float32) * np.float32(np.pi / 4)
-DIRECTIONS = np.stack([np.cos(ANGLES), np.sin(ANGLES)], 1)
+MIN_LEVEL_SIDE = 32
+"""Each level has half the side of the one before, down to the area of a square with this side."""
+MAX_MAIN_SIDE = 400
+MAIN_WEIGHTS = (1.0, 0.8, 0.5)
+"""The first map averages the first levels within `MAX_MAIN_SIDE`. The coarser levels form another
+map, and so do the finer ones, since a misplaced part or a tiny spot shows in no other level."""
+MAX_DENSE_SIDE = 200
+"""Patches are 4 pixels apart up to this level, and 6 in larger ones."""
+PATCH_RADIUS = 9
+HALVING_TAPS = np.array([1, 3, 3, 1], np.float32) / 8
+CELL_TAPS = np.array([1, 3, 5, 7, 7, 5, 3, 1], np.float32) / 32
+ANGLES = np.arange(8) * np.pi / 4
+DIRECTIONS = np.column_stack([np.sin(ANGLES), np.cos(ANGLES)])
+CELL_OFFSETS = np.r_[np.zeros((1, 2)), 3 * DIRECTIONS]
+"""The cells of a patch, in units of 2 pixels: its center and a ring."""
+COLOR_WEIGHTS = np.float32(0.5) * (3 * np.eye(3, dtype=np.float32) - np.float32(2 / 3))
+"""They keep half of the brightness, and amplify the differences between the channels."""
 
 
 @dataclass(eq=False)
 class GradientPatches(PatchModel, tag="model.patches"):
     """A memory of the training photos' patches, which finds small defects with no download.
 
-    A cell holds the gradient energy in 8 directions and the mean colour, and a patch is 3×3 cells.
-    The image is divided by its mean, so exposure has no effect. It is never padded, since padding
-    would make the border unlike every other patch.
+    A cell holds the gradient energy in 8 directions and the mean color, and a patch is 9 cells.
+    The directions and the cells turn with the part, so the photo is never resampled. A
+    `LineDetector` gives the further statistic `lines` (N×h×w).
     """
 
     name = "patches"
-    memory_config = MemoryConfig(
-        bank_size=4_096, axis_count=48, shrinkage=0.05, neighbour_count=1, corrects_entropy=True
-    )
+    statistic_names = (*PatchModel.statistic_names, "lines")
+    axis_count = 46
 
-    @property
-    def scale_count(self) -> int:
-        side = MAX_ENLARGEMENT * math.sqrt(self.shape[0] * self.shape[1])
-        return max(int(math.log2(side / COARSEST_SIDE)), 0) + 1
+    line_detectors: dict[str, LineDetector] = learned()
 
-    def compute_descriptors(self, image: Array, scale: int) -> Array:
-        pixels = resize_planes(image, self._get_scaled_shape(scale)).transpose(2, 0, 1)
-        pixels = np.ascontiguousarray(pixels, np.float32)
-        pixels /= pixels.mean() + 1e-3
-        grey = pixels.mean(0)
-        gradients = np.stack([grey[1:-1, 2:] - grey[1:-1, :-2], grey[2:, 1:-1] - grey[:-2, 1:-1]])
-        energies = _pool_cells(np.maximum(np.tensordot(DIRECTIONS, gradients, 1), 0))
-        colours = _pool_cells(pixels[:, 1:-1, 1:-1])
-        cells = np.sqrt(np.concatenate([np.sqrt(energies + 0.01), colours / 16]))
-        patches = sliding_window_view(cells.transpose(1, 2, 0).copy(), (3, 3), (0, 1))
-        return patches.transpose(0, 1, 3, 4, 2).reshape(*patches.shape[:2], -1)
+    def compute_layers(self, view: View) -> list[Layer]:
+        layers, rotation = [], view.pose.rotation
+        for level, planes in enumerate(iter_levels(view)):
+            side = math.sqrt(planes[0].size)
+            stride = 4 if side <= MAX_DENSE_SIDE else 6
+            shape = [math.ceil(length / stride) for length in planes.shape[1:]]
+            extent = np.array(view.pixels.shape[:2]) / 2 ** (level + 1)
+            centers = get_cell_centers(shape, extent) + extent / 2 - 0.5
+            cells = compute_cells(planes, rotation)
+            patches = interpolate_cells(cells, centers, CELL_OFFSETS @ rotation.T)
+            radius, rank = PATCH_RADIUS * 2**level, sum(item.channel == 0 for item in layers)
+            channel = 2 if side > MAX_MAIN_SIDE else int(rank == len(MAIN_WEIGHTS))
+            weight = 1.0 if channel else MAIN_WEIGHTS[rank]
+            layers.append(Layer(patches.reshape(*shape, -1), radius, 5 / stride, channel, weight))
+        return layers
 
-    def compute_embedding(self, image: Array, descriptors: Array) -> Array:
-        return resize_planes(image, (8, 8)).ravel().astype(np.float32)
+    def cross_fit(
+        self, batch: Batch, groups: Array, splits: Splits, training: Training
+    ) -> tuple[Self, list[Evidence]]:
+        model, statistics = super().cross_fit(batch, groups, splits, training)
+        views, detectors, maps = as_views(batch), {}, {}
+        for product, rows, product_splits in split_products(views, groups, splits):
+            product_views = [views[row] for row in rows]
+            detectors[product], product_maps = LineDetector.cross_fit(product_views, product_splits)
+            maps |= dict(zip(rows, product_maps, strict=True))
+        for part, (_, held_out) in zip(statistics, splits, strict=True):
+            part["lines"] = np.array([maps[row] for row in np.flatnonzero(held_out)])
+        return replace(model, line_detectors=detectors), statistics
 
-    def smooth_scores(self, scores: Array, scale: int) -> tuple[Array, Sequence[float]]:
-        padded = np.pad(scores, 1, constant_values=np.median(scores))
-        smoothed = sliding_window_view(padded, (3, 3)).mean((2, 3))
-        margin = FIRST_CENTRE - CELL_STRIDE / 2
-        return smoothed, [margin / length for length in self._get_scaled_shape(scale)]
-
-    def _get_scaled_shape(self, scale: int) -> list[int]:
-        """Scale 0 is the finest. Each length is a multiple of `CELL_STRIDE`."""
-        side = COARSEST_SIDE * 2 ** (self.scale_count - 1 - scale)
-        factor = side / math.sqrt(self.shape[0] * self.shape[1]) / CELL_STRIDE
-        return [max(CELL_STRIDE * round(factor * length), MIN_LENGTH) for length in self.shape[:2]]
+    def evaluate_view(self, view: View) -> Evidence:
+        line_map = select_product(self.line_detectors, view).compute_map(view)
+        return super().evaluate_view(view) | {"lines": line_map}
 
 
-def _pool_cells(planes: Array) -> Array:
-    """Return the means of C×H×W `planes` over windows of 6×6 pixels, `CELL_STRIDE` apart."""
-    for _ in range(2):
-        pairs = planes[:, ::2] + planes[:, 1::2]
-        planes = (pairs[:, :-2:2] + pairs[:, 1:-1:2] + pairs[:, 2::2]).mT / 6
-    return planes
+def iter_levels(view: View) -> Iterator[Array]:
+    """Yield C×H×W planes whose usual mean is 1, from the finest level to the coarsest."""
+    planes = np.moveaxis(view.pixels, 2, 0).astype(np.float32, order="C")
+    planes *= view.gain / view.brightness
+    yield planes
+    while planes[0].size >= 4 * MIN_LEVEL_SIDE**2 and min(planes.shape[1:]) >= 8:
+        yield (planes := filter_planes(planes, HALVING_TAPS, 2))
+
+
+def compute_cells(planes: Array, rotation: Array) -> Array:
+    """Return H/2 × W/2 × F compressed gradient energies and colors."""
+    luma = np.pad(planes.mean(0), 1, "edge")
+    gradients = np.stack([luma[2:, 1:-1] - luma[:-2, 1:-1], luma[1:-1, 2:] - luma[1:-1, :-2]])
+    energies = np.tensordot((DIRECTIONS @ rotation.T).astype(np.float32), gradients, 1)
+    energies = filter_planes(np.maximum(energies, 0, out=energies), CELL_TAPS, 2)
+    colors = np.sqrt(filter_planes(planes, CELL_TAPS, 2))
+    colors = np.tensordot(COLOR_WEIGHTS, colors, 1) if len(colors) == 3 else colors / 2
+    return np.r_[np.sqrt(np.sqrt(energies + 0.01)), colors].transpose(1, 2, 0).copy()

@@ -1,28 +1,33 @@
 """The variant of the image kind that keeps large images at a working size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
 from oddbits.core.errors import validate_integer
-from oddbits.core.kind import AnomalyMap, Chunk, TrainingSet
+from oddbits.core.finding import Finding
+from oddbits.core.kind import AnomalyMap, Chunk, Preview, TrainingSet
 from oddbits.core.model import Model
 from oddbits.core.options import ReadOptions
+from oddbits.core.progress import WarningCollector, use_reporter, warn
 from oddbits.core.score import Evidence
 from oddbits.core.space import Array, Batch
+from oddbits.io.images.color import convert_channels
 from oddbits.io.images.decoding import DecodeOptions
+from oddbits.io.images.lists import ImageList
 from oddbits.io.images.opening import ImageMetadata
 from oddbits.io.images.sources import open_source
 from oddbits.kinds.image.explanations import fit_sharpness_range
-from oddbits.kinds.image.greyscale import encode_chroma
+from oddbits.kinds.image.grayscale import encode_chroma
 from oddbits.kinds.image.kind import Images
 from oddbits.kinds.image.training import (
     MAX_SIZE,
-    MAX_TOTAL_PIXEL_COUNT,
     MIN_SIZE,
     estimate_typical_metadata,
     sample_training_images,
@@ -30,41 +35,98 @@ from oddbits.kinds.image.training import (
 )
 from oddbits.kinds.image.value_range import fit_value_range
 from oddbits.kinds.photo.base import PatchModel
-from oddbits.kinds.photo.explanations import describe_photo
-from oddbits.kinds.photo.normalization import PHOTO_BLOCK_SIZE, Normalizer
+from oddbits.kinds.photo.explanations import describe_changes, describe_photo
+from oddbits.kinds.photo.mask import apply_mask, read_mask
 from oddbits.kinds.photo.pretrained import PretrainedPatches
+from oddbits.kinds.photo.products import Product, Summary, View, create_view, fit_products
+from oddbits.kinds.photo.references import (
+    MAX_REFERENCE_COUNT,
+    Reference,
+    build_crops,
+    compute_digest,
+)
 from oddbits.models.pretrained import Pretrained
-from oddbits.numerics.blocks import map_blocks
-from oddbits.numerics.resampling import resize_map, resize_planes
+from oddbits.numerics.resampling import resize_planes
+from oddbits.numerics.threads import map_parallel
 
 THUMBNAIL_SIZE = 64
 MIN_PHOTO_SIZE = 128
-WORKING_SIDE = 640
-"""By default, a photo is reduced to at most the area of a square with this side."""
+WORKING_SIDE_RANGE = (640, 1_280)
+"""A photo is reduced by `MAX_REDUCTION`, within the areas of squares with these sides."""
+MAX_REDUCTION = 4
 MAX_WORKING_SIZE = 2_048
+MAX_TOTAL_PIXEL_COUNT = 100_000_000
+MAX_PHOTO_COUNT = 2_000
 
 
 @dataclass(eq=False, kw_only=True)
-class Photos(Images, tag="kind.photo"):
-    """Photos. `shape` is that of their thumbnails, which the models of whole images take."""
+class LargeImages(Images, tag="kind.large-image"):
+    """Images at a working size. `shape` is that of the thumbnails, which most models take."""
 
-    variant = "photo"
     model = "patches"
     max_corrupted_count = 16
 
     working_shape: tuple[int, int]
     """The height and width of its batches."""
-    normalizer: Normalizer
+
+    @property
+    def decode_options(self) -> DecodeOptions:
+        return replace(super().decode_options, shape=self.working_shape)
+
+    def encode_color(self, batch: Batch) -> tuple[Batch, Array]:
+        # A checkerboard of single pixels would vanish when a photo is reduced.
+        return encode_chroma(batch, max(self.working_shape) // 32 + 1)
+
+    def prepare_batch(self, batch: Batch, model: Model | None = None) -> Batch:
+        return create_thumbnails(batch, self.shape)
+
+    def limit_sample_count(self, count: int) -> int:
+        return min(count, MAX_TOTAL_PIXEL_COUNT // math.prod(self.working_shape))
+
+    def describe(self) -> dict[str, str]:
+        return {"images": f"{super().describe()['images']}; scored in patches"}
+
+    def describe_capture(self, pixels: Array, shape: tuple[int, int]) -> list[Finding]:
+        """Name the changes of exposure and framing of a photo whose input has `shape`."""
+        return []
+
+    def describe_contents(
+        self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence
+    ) -> list[list[Finding]]:
+        contents = super().describe_contents(chunk, rows, evidence, baseline)
+        if "anomaly_map" not in evidence:
+            return contents
+        maps = self.align_maps(chunk, rows, evidence["anomaly_map"])
+        return [
+            describe_photo(item, self.describe_capture(item.pixels, item.shape), content)
+            for item, (content,) in zip(maps, contents, strict=True)
+        ]
+
+    def align_maps(self, chunk: Chunk, rows: Array, maps: Array) -> list[AnomalyMap]:
+        return [replace(item, is_calibrated=True) for item in super().align_maps(chunk, rows, maps)]
+
+
+@dataclass(eq=False, kw_only=True)
+class Photos(LargeImages, tag="kind.photo"):
+    """Photos of one or more products. A patch model takes each as a `View`."""
+
+    variant = "photo"
+
+    products: list[Product]
+    mask: Array | None
+    """Which pixels are inspected, at the working size."""
+    references: list[Reference]
 
     @classmethod
     def accepts(cls, data: Any, options: ReadOptions, models: Sequence[Model]) -> bool:
-        if any(isinstance(model, PatchModel) for model in models):
+        if options.mask is not None or any(isinstance(model, PatchModel) for model in models):
             return True
         if all(model.name != Images.model and cls.adapt_model(model) is model for model in models):
             return False
         if options.size:
             return options.size > MAX_SIZE
-        return max(estimate_typical_metadata(open_source(data))[:2]) >= MIN_PHOTO_SIZE
+        with use_reporter(WarningCollector()):  # `fit` gives the same warnings.
+            return max(estimate_typical_metadata(open_source(data))[:2]) >= MIN_PHOTO_SIZE
 
     @classmethod
     def adapt_model(cls, model: Model) -> Model:
@@ -77,77 +139,108 @@ class Photos(Images, tag="kind.photo"):
         source = open_source(data)
         typical, value_range = estimate_typical_metadata(source), fit_value_range(source)
         working_shape = select_working_shape(typical, options.size)
-        decode_options = DecodeOptions(working_shape, value_range)
-        training_set = sample_training_images(source, decode_options, options)
-        batch = training_set.batch
+        mask = None if options.mask is None else read_mask(options.mask, working_shape)
+        max_count = min(MAX_TOTAL_PIXEL_COUNT // math.prod(working_shape), MAX_PHOTO_COUNT)
+        training_set, ids = sample_training_images(
+            source,
+            DecodeOptions(working_shape, value_range),
+            replace(options, sample=options.sample or max_count),
+        )
+        batch = training_set.batch if mask is None else apply_mask(training_set.batch, mask)
         shape = select_shape(typical, replace(options, size=None, max_image_size=THUMBNAIL_SIZE))
+        products, labels = fit_products(map_parallel(Summary.compute, batch))
+        is_list = isinstance(source, ImageList)
+        paths = dict(zip(source.ids, source.images, strict=True)) if is_list else {}
+        references = [
+            Reference(str(path.absolute()), compute_digest(batch[row]), label)
+            for label in range(len(products))
+            for row in _select_evenly(np.flatnonzero(labels == label), MAX_REFERENCE_COUNT)
+            if isinstance(path := paths.get(ids[row]), Path)
+        ]
         kind = cls(
             (*shape, batch.shape[3]),
             typical,
-            np.zeros(2),
+            fit_sharpness_range(create_thumbnails(batch, shape)),
             value_range,
             working_shape=working_shape,
-            normalizer=Normalizer.fit(batch),
+            products=products,
+            mask=mask,
+            references=references,
         )
-        sharpness_range = fit_sharpness_range(kind.prepare_batch(batch))
-        return replace(kind, sharpness_range=sharpness_range), training_set
+        return kind, replace(training_set, batch=batch)
 
-    @property
-    def decode_options(self) -> DecodeOptions:
-        return replace(super().decode_options, shape=self.working_shape)
+    def decode_chunks(self, data: Any) -> Iterator[Chunk]:
+        for chunk in super().decode_chunks(data):
+            mask = self.mask
+            yield chunk if mask is None else replace(chunk, batch=apply_mask(chunk.batch, mask))
 
-    def encode_color(self, batch: Batch) -> tuple[Batch, Array]:
-        # A checkerboard of single pixels would vanish when a photo is reduced.
-        return encode_chroma(batch, max(self.working_shape) // 32 + 1)
+    def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
+        """Warn about the first unusual exposure or framing, since it alone causes no flag."""
+        changes: list[Finding] = []
+        for chunk in super().read(data, options):
+            for sample_id, pixels, (height, width, *_) in zip(
+                chunk.ids[chunk.readable], chunk.batch, chunk.raw_values, strict=True
+            ):
+                if not changes and (changes := self.describe_capture(pixels, (height, width))):
+                    text = " and ".join(change.text for change in changes)
+                    warn(f"The exposure or framing differs, first in photo {sample_id}: {text}.")
+            yield chunk
 
     def prepare_batch(self, batch: Batch, model: Model | None = None) -> Batch:
         if isinstance(model, PatchModel):
-            return self.normalizer.apply(batch)
-        if batch.shape[1:] == tuple(self.shape):
-            return batch
-
-        def resize_images(images: Batch) -> Batch:
-            method = Image.Resampling.BICUBIC
-            return np.array([resize_planes(image, self.shape, method) for image in images])
-
-        return map_blocks(resize_images, self.normalizer.apply(batch), PHOTO_BLOCK_SIZE)
-
-    def limit_sample_count(self, count: int) -> int:
-        return min(count, MAX_TOTAL_PIXEL_COUNT // math.prod(self.working_shape))
+            return np.fromiter(map_parallel(self._create_view, batch), object)
+        return super().prepare_batch(batch)
 
     def describe(self) -> dict[str, str]:
-        alignment = "" if self.normalizer.template is None else " and position"
-        description = super().describe()["images"]
-        return {"images": f"{description}; scored in patches, with exposure{alignment} corrected"}
+        lines = super().describe()
+        if self.mask is not None:
+            lines["mask"] = f"{self.mask.mean():.0%} of each photo is inspected"
+        return lines | {"products": "; ".join(product.describe() for product in self.products)}
 
-    def describe_contents(
-        self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence
-    ) -> list[str]:
-        contents = super().describe_contents(chunk, rows, evidence, baseline)
-        if "anomaly_map" not in evidence:
-            return contents
-        maps = self.align_maps(chunk, rows, evidence["anomaly_map"])
-        return [
-            describe_photo(chunk.batch[row], anomaly_map, self.normalizer, content)
-            for row, anomaly_map, content in zip(rows, maps, contents, strict=True)
-        ]
+    def describe_capture(self, pixels: Array, shape: tuple[int, int]) -> list[Finding]:
+        return describe_changes(self._create_view(pixels), shape)
 
-    def align_maps(self, chunk: Chunk, rows: Array, maps: Array) -> list[AnomalyMap]:
-        aligned = []
-        for row, anomaly_map in zip(rows, super().align_maps(chunk, rows, maps), strict=True):
-            image, values = chunk.batch[row], anomaly_map.values
-            shift = self.normalizer.estimate_correctable_shift(image) / image.shape[:2]
-            values = resize_map(values, values.shape, offsets=shift)
-            aligned.append(AnomalyMap(values, anomaly_map.shape, is_calibrated=True))
-        return aligned
+    def build_map_preview(self, anomaly_map: AnomalyMap) -> Preview:
+        view = self._create_view(anomaly_map.pixels)
+        references = self._reference_views.get(view.product_index, [])
+        crops = build_crops(view, anomaly_map.values, references)
+        return replace(super().build_map_preview(anomaly_map), crops=crops)
+
+    def _create_view(self, pixels: Array) -> View:
+        return create_view(self.products, pixels, self.mask)
+
+    @cached_property
+    def _reference_views(self) -> dict[int, list[tuple[Path, View]]]:
+        """The training files that still exist unchanged, by product."""
+        views: dict[int, list[tuple[Path, View]]] = {}
+        for reference in self.references:
+            if (path := Path(reference.path)).is_file():
+                (chunk,) = self.decode_chunks(ImageList.from_entries([path]))
+                for pixels in convert_channels(chunk.batch, self.shape[2]):
+                    if compute_digest(pixels) == reference.digest:
+                        item = path, self._create_view(pixels)
+                        views.setdefault(reference.product_index, []).append(item)
+        return views
 
 
 def select_working_shape(typical: ImageMetadata, size: int | None) -> tuple[int, int]:
     """Return the height and width of the batches. `size` is the longer side, if it is given."""
-    longer_side = max(typical.height, typical.width)
+    longer_side, side = max(typical[:2]), math.sqrt(typical.height * typical.width)
     if size:
         scale = validate_integer("the image size", size, MIN_SIZE, MAX_WORKING_SIZE) / longer_side
     else:
-        area_scale = WORKING_SIDE / math.sqrt(typical.height * typical.width)
-        scale = min(area_scale, MAX_WORKING_SIZE / longer_side, 1)
+        working_side = np.clip(side / MAX_REDUCTION, *WORKING_SIDE_RANGE)
+        scale = min(working_side / side, MAX_WORKING_SIZE / longer_side, 1)
     return max(round(typical.height * scale), MIN_SIZE), max(round(typical.width * scale), MIN_SIZE)
+
+
+def create_thumbnails(batch: Batch, shape: Sequence[int]) -> Batch:
+    """Resize a batch to the height and width in `shape`."""
+    if batch.shape[1:3] == tuple(shape[:2]):
+        return batch
+    method = Image.Resampling.BICUBIC
+    return np.array(map_parallel(lambda pixels: resize_planes(pixels, shape, method), batch))
+
+
+def _select_evenly(rows: Array, max_count: int) -> Array:
+    return rows[:: math.ceil(len(rows) / max_count)]

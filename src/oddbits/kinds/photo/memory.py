@@ -1,7 +1,9 @@
-"""A bounded memory bank of patch descriptors (after Roth et al., 2022)."""
+"""A bounded memory of training patches (after Roth et al., 2022), divided into clusters."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+__lazy_modules__ = ["oddbits.kinds.photo.kernel"]
+
+import math
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -9,212 +11,184 @@ import numpy as np
 
 from oddbits.core.space import Array
 from oddbits.core.stored import Stored
-from oddbits.numerics.neighbours import NeighbourIndex
+from oddbits.kinds.photo.kernel import search_banks, select_far_points
 
-CANDIDATE_COUNT = 40_000
-CANDIDATE_EXPONENT = 4
-PIVOT_COUNT = 128
-CORESET_ROUND_COUNT = 16
-CORESET_EXPONENT = 8
-WHITENING_SAMPLE_COUNT = 20_000
-RESIDUAL_FOLD_COUNT = 8
-REGION_SIZE = 8
-"""The number of nearby bank entries over which the expected residual is averaged."""
-
-
-@dataclass(frozen=True)
-class MemoryConfig:
-    bank_size: int
-    axis_count: int
-    """The maximum number of principal axes that are kept."""
-    shrinkage: float
-    """The multiple of the mean eigenvalue that is added to each eigenvalue for whitening."""
-    neighbour_count: int
-    corrects_entropy: bool
+MAX_CLUSTER_COUNT = 224
+MIN_MEAN_CLUSTER_SIZE = 200
+MAX_CLUSTERED_COUNT = 10_000
+BANK_SIZE = 96
+UNIFORM_BANK_SIZE = 24
+"""The part of a bank that is drawn uniformly. The rest is chosen to lie far apart."""
+CANDIDATE_COUNT = 384
+METRIC_SAMPLE_COUNT = 320
+METRIC_SHRINKAGE = 0.3
+"""In units of a cluster's mean variance. An axis with less variance keeps most of its length."""
+AXIS_SHRINKAGE = 0.05
+MIN_VARIANCE = 1e-6
+POSITION_WEIGHT = 3.0
+"""The distance across the photo, where the standard deviation of a descriptor's axis is 1."""
 
 
 @dataclass(eq=False)
-class PatchMemory(Stored, tag="patch-memory"):
-    """Scores a patch by its whitened distance to the affine hull of its nearest bank entries.
+class Quantizer(Stored, tag="patch-quantizer"):
+    """Whitens descriptors, appends their positions, and assigns them to the nearest cluster."""
 
-    Like a negative log-likelihood, that residual is large wherever the training patches have high
-    entropy. Subtracting the residual that is expected near the same entry cancels that term.
-    """
-
-    bank: Array
+    mean: Array
     projection: Array
-    expected_residuals: Array
-    neighbour_count: int
-
-    def score_patches(self, descriptors: Array) -> Array:
-        """Return one score for each vector along the last axis of `descriptors`."""
-        points = project(descriptors.reshape(-1, len(self.projection)), self.projection)
-        indices, distances = self._index.search(points, self.neighbour_count)
-        residuals = distances[:, 0]
-        if indices.shape[1] > 1:
-            residuals = compute_hull_distances(self._index.points[indices] - points[:, None])
-        return (residuals - self.expected_residuals[indices[:, 0]]).reshape(descriptors.shape[:-1])
-
-    @cached_property
-    def _index(self) -> NeighbourIndex:
-        return NeighbourIndex(project(self.bank, self.projection))
-
-
-@dataclass(frozen=True)
-class Patches:
-    """Descriptors, each with the index of the training image that it came from."""
-
-    descriptors: Array
-    image_indices: Array
-
-    @classmethod
-    def concatenate(cls, parts: list[Self]) -> Self:
-        return cls(
-            np.concatenate([part.descriptors for part in parts]),
-            np.concatenate([part.image_indices for part in parts]),
-        )
-
-    def __getitem__(self, rows: Array) -> Self:
-        return type(self)(self.descriptors[rows], self.image_indices[rows])
-
-
-@dataclass(frozen=True)
-class MemoryBuilder:
-    """Selects a bank once, and then builds the memory of any subset of the training images."""
-
-    config: MemoryConfig
-    whitening_sample: Patches
-    bank: Patches
-    residual_sums: Array | None = None
-    """Images × bank entries: the total residual of the image's patches around the entry."""
-    residual_counts: Array | None = None
+    centers: Array
 
     @classmethod
     def fit(
         cls,
-        get_descriptors: Callable[[int], Array],
-        groups: Array,
-        config: MemoryConfig,
+        descriptors: Array,
+        positions: Array,
+        total_count: int,
+        axis_count: int,
         rng: np.random.Generator,
     ) -> Self:
-        """Read each image's descriptors twice, in memory that does not grow with the image count.
+        """Fit on a sample of `total_count` patches, and keep `axis_count` principal axes."""
+        mean = descriptors.mean(0, np.float64).astype(np.float32)
+        centered = descriptors - mean
+        variances, axes = np.linalg.eigh((centered.T @ centered).astype(float) / len(centered))
+        variances, axes = variances[-axis_count:].clip(0), axes[:, -axis_count:]
+        shrunk = variances + AXIS_SHRINKAGE * variances.sum() / len(axes) + MIN_VARIANCE
+        projection = axes / np.sqrt(shrunk * max(np.mean(variances / shrunk), 0.1))
+        quantizer = cls(mean, projection.astype(np.float32), np.zeros(0))
+        count = min(math.ceil(total_count / MIN_MEAN_CLUSTER_SIZE), MAX_CLUSTER_COUNT)
+        centers = fit_centers(quantizer.project(descriptors, positions), count, rng)
+        return cls(mean, quantizer.projection, centers)
 
-        Args:
-            get_descriptors: Maps an image index to descriptors, with features on the last axis.
-            groups: The group of each image. Images of one group are duplicates.
-            config: The size and metric of the memory.
-            rng: The source of every random selection.
-        """
+    def project(self, descriptors: Array, positions: Array) -> Array:
+        """Return the points of N×F `descriptors`, whose `positions` are in fractions of a side."""
+        columns = (descriptors - self.mean) @ self.projection, POSITION_WEIGHT * positions
+        return np.concatenate(columns, 1, dtype=np.float32)
 
-        def get_patches(index: int) -> Patches:
-            descriptors = get_descriptors(index)
-            descriptors = descriptors.reshape(-1, descriptors.shape[-1])
-            return Patches(descriptors, np.full(len(descriptors), index))
 
-        indices, quota = range(len(groups)), -(-WHITENING_SAMPLE_COUNT // len(groups))
-        sample = Patches.concatenate(
-            [
-                patches[rng.permutation(len(patches.descriptors))[:quota]]
-                for patches in map(get_patches, indices)
-            ]
-        )
-        projection = fit_whitening(sample.descriptors, config)
-        pivots = NeighbourIndex(rng.permutation(sample.descriptors)[:PIVOT_COUNT] @ projection)
-        # Uniform candidates would mostly be background, so those far from the pivots are favoured.
-        parts: list[Patches] = []
-        keys = np.zeros(0)
-        for index in indices:
-            parts.append(get_patches(index))
-            distances = pivots.search(parts[-1].descriptors @ projection, 1)[1][:, 0]
-            keys = np.r_[keys, _draw_keys(distances, CANDIDATE_EXPONENT, rng)]
-            if len(keys) > 2 * CANDIDATE_COUNT or index == indices[-1]:
-                rows = np.sort(np.argsort(-keys)[:CANDIDATE_COUNT])
-                parts, keys = [Patches.concatenate(parts)[rows]], keys[rows]
-        points, image_indices = project(parts[0].descriptors, projection), parts[0].image_indices
-        selected = select_coreset(points, config.bank_size, rng)
-        builder = cls(config, sample, parts[0][selected])
-        if not config.corrects_entropy:
-            return builder
-        sums, counts = _tabulate_residuals(points, image_indices, selected, groups)
-        return replace(builder, residual_sums=sums, residual_counts=counts)
+@dataclass(eq=False)
+class PatchMemory(Stored, tag="cluster-memory"):
+    """Measures the distance from a point to the nearest entry in the bank of its cluster.
+
+    Each cluster has its own metric, which shrinks the axes along which its points vary most. So a
+    slight shift of an edge counts for little, and a change of another type counts in full.
+    """
+
+    centers: Array
+    """K×F."""
+    metrics: Array
+    """K×F×F matrices that are applied to the offset from the center."""
+    banks: Array
+    """K×F×B entries, after that transformation."""
+
+    def __post_init__(self) -> None:
+        count, width = self.centers.shape
+        if self.metrics.shape != (count, width, width) or self.banks.shape[:2] != (count, width):
+            raise ValueError("the arrays of a patch memory have inconsistent shapes")
+
+    def compute_distances(self, points: Array) -> tuple[Array, Array]:
+        """Return the distance of each of N×F points, and the index of its cluster."""
+        labels = assign_points(points, self.centers)
+        arrays = self.centers, self.metrics, self.banks, self._squared_norms
+        return search_banks(points, labels, *arrays), labels
+
+    @cached_property
+    def _squared_norms(self) -> Array:
+        return np.einsum("kfb,kfb->kb", self.banks, self.banks)
+
+
+@dataclass(frozen=True)
+class MemoryBuilder:
+    """Selects the banks once, and then builds the memory of any subset of the training photos.
+
+    Each array has one row for each cluster. Points are offsets from its center, and an owner is the
+    index of the photo that a point came from, or -1 for padding.
+    """
+
+    centers: Array
+    samples: Array
+    sample_owners: Array
+    entries: Array
+    entry_owners: Array
+
+    @classmethod
+    def fit(cls, points: Array, owners: Array, centers: Array, rng: np.random.Generator) -> Self:
+        labels = assign_points(points, centers)
+        members = [rng.permutation(np.flatnonzero(labels == k)) for k in range(len(centers))]
+        size = min(max(map(len, members)), METRIC_SAMPLE_COUNT)
+        sample_rows, entry_rows = (np.full((len(centers), n), -1) for n in (size, BANK_SIZE))
+        for label, rows in enumerate(members):
+            sample_rows[label, : len(rows)] = rows[:size]
+        samples = points[sample_rows] - centers[:, None]
+        metrics = fit_metrics(samples, sample_rows >= 0)
+        for label, rows in enumerate(members):
+            if len(rows) > BANK_SIZE:
+                whitened = (points[rows] - centers[label]) @ metrics[label]
+                candidates = draw_distant_rows(whitened, CANDIDATE_COUNT, rng)
+                far = select_far_points(
+                    whitened[candidates].T.copy(), BANK_SIZE - UNIFORM_BANK_SIZE
+                )
+                rows = np.r_[rows[candidates[far]], rows[:UNIFORM_BANK_SIZE]]
+            entry_rows[label, : len(rows)] = rows
+        entries, owners = points[entry_rows] - centers[:, None], np.r_[owners, -1]
+        return cls(centers, samples, owners[sample_rows], entries, owners[entry_rows])
 
     def build_memory(self, is_included: Array) -> PatchMemory:
-        """Return a memory whose entries and metric come only from the images in the mask."""
-        sample = self.whitening_sample[is_included[self.whitening_sample.image_indices]]
-        is_kept = is_included[self.bank.image_indices]
-        # If the excluded images hold the whole bank, the uniform sample replaces it.
-        bank = self.bank.descriptors[is_kept] if is_kept.any() else sample.descriptors
-        expected = np.zeros(len(bank), np.float32)
-        if self.residual_sums is not None and self.residual_counts is not None and is_kept.any():
-            sums, counts = (
-                table[is_included].sum(0) for table in (self.residual_sums, self.residual_counts)
-            )
-            mean = sums.sum() / max(counts.sum(), 1)
-            expected = ((sums + 0.01 * mean) / (counts + 0.01))[is_kept]
-        projection = fit_whitening(sample.descriptors, self.config)
-        return PatchMemory(bank, projection, expected, self.config.neighbour_count)
+        """Return a memory whose entries and metrics come only from the photos in the mask.
+
+        An excluded entry is replaced by another of its bank. A cluster without any is dropped from
+        the search by a distant center, since the indices of the others must not change.
+        """
+        is_included = np.r_[is_included, False]
+        metrics = fit_metrics(self.samples, is_included[self.sample_owners])
+        is_kept = is_included[self.entry_owners]
+        indices = np.where(is_kept, np.arange(BANK_SIZE), is_kept.argmax(1)[:, None])
+        entries = self.entries[np.arange(len(indices))[:, None], indices]
+        is_empty = ~is_kept.any(1, keepdims=True) & is_kept.any()
+        centers = np.where(is_empty, np.float32(1e6), self.centers)
+        return PatchMemory(centers, metrics, metrics.mT @ entries.mT)
 
 
-def project(descriptors: Array, projection: Array) -> Array:
-    """Return `descriptors @ projection` in float32, such that equal rows give equal results.
+def fit_metrics(samples: Array, is_valid: Array) -> Array:
+    """Return K matrices W with W Wᵀ = (I + C / λ)⁻¹, for the covariance C of K×N×F `samples`."""
+    weights, width = is_valid[..., None].astype(np.float32), samples.shape[2]
+    counts = weights.sum(1, keepdims=True) + 1e-3
+    centered = (samples - weights.mT @ samples / counts) * weights
+    scatters = centered.mT @ centered
+    mean_variances = np.trace(scatters, axis1=1, axis2=2)[:, None, None] / width + 1e-6
+    scaled = scatters / (mean_variances * (METRIC_SHRINKAGE + width / counts))
+    factors = np.linalg.cholesky(np.eye(width, dtype=np.float32) + scaled)
+    return np.ascontiguousarray(np.linalg.inv(factors).mT)
 
-    The rounding error of a float32 product depends on the row's index and on the thread count, and
-    whitening amplifies it. A patch that is in the bank would not be at distance 0.
+
+def assign_points(points: Array, centers: Array) -> Array:
+    """Return the index of the nearest of `centers` to each point."""
+    biases = np.vecdot(centers, centers) / 2
+    blocks = np.array_split(points, len(points) // 1_024 + 1)
+    return np.concatenate([(block @ centers.T - biases).argmax(1) for block in blocks])
+
+
+def draw_distant_rows(offsets: Array, count: int, rng: np.random.Generator) -> Array:
+    """Draw up to `count` rows without replacement, with weights ‖offset‖⁸ (Gumbel top-k)."""
+    keys = 4 * np.log(np.vecdot(offsets, offsets) + 1e-12) + rng.gumbel(size=len(offsets))
+    return np.argsort(-keys)[:count]
+
+
+def fit_centers(points: Array, count: int, rng: np.random.Generator) -> Array:
+    """Return at most `count` centers by k-means, on a sample in which rare points are frequent.
+
+    A uniform sample would spend most centers on the background.
     """
-    return np.matmul(descriptors, projection, dtype=np.float64).astype(np.float32)
 
+    def draw_points(points: Array, centers: Array, size: int) -> Array:
+        offsets = points - centers[assign_points(points, centers)]
+        weights = np.vecdot(offsets, offsets).astype(float) + 1e-9
+        return rng.choice(points, size, p=weights / weights.sum())
 
-def compute_hull_distances(offsets: Array) -> Array:
-    """Return the distance from 0 to the affine hull of each of N sets of K×F `offsets`.
-
-    The minimum of wᵀGw subject to Σw = 1 is 1 / 1ᵀG⁻¹1, for the regularised Gram matrix G.
-
-    >>> compute_hull_distances(np.array([[[-4.0, 3.0], [4.0, 3.0]]])).round(1)
-    array([3.])
-    """
-    gram, count = (offsets @ offsets.mT).astype(np.float64), offsets.shape[1]
-    ridge = 1e-3 * gram[:, :1, :1] + 1e-6 * gram[:, -1:, -1:] + 1e-9
-    return np.linalg.solve(gram + ridge * np.eye(count), np.ones(count)).sum(1) ** -0.5
-
-
-def fit_whitening(points: Array, config: MemoryConfig) -> Array:
-    """Return the matrix that projects N×F points on their principal axes and whitens them."""
-    centred = points - points.mean(0)
-    eigenvalues, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64) / len(points))
-    variances = eigenvalues.clip(min=0) + config.shrinkage * eigenvalues.mean() + 1e-8
-    return (axes / np.sqrt(variances))[:, -config.axis_count :].astype(np.float32)
-
-
-def select_coreset(points: Array, count: int, rng: np.random.Generator) -> Array:
-    """Return up to `count` indices by randomised farthest-point sampling, in a few rounds."""
-    if len(points) <= count:
-        return np.arange(len(points))
-    distances, rounds = np.full(len(points), 1e6), []
-    for _ in range(CORESET_ROUND_COUNT):
-        keys = _draw_keys(distances, CORESET_EXPONENT, rng)
-        rounds.append(np.argsort(-keys)[: count // CORESET_ROUND_COUNT])
-        new_distances = NeighbourIndex(points[rounds[-1]]).search(points, 1)[1][:, 0]
-        distances = np.minimum(distances, new_distances)
-    return np.unique(np.concatenate(rounds))
-
-
-def _draw_keys(distances: Array, exponent: float, rng: np.random.Generator) -> Array:
-    """Return keys whose top k are a sample with weights `distances ** exponent` (Gumbel top-k)."""
-    return exponent * np.log(distances + 1e-12) + rng.gumbel(size=len(distances))
-
-
-def _tabulate_residuals(
-    points: Array, image_indices: Array, selected: Array, groups: Array
-) -> tuple[Array, Array]:
-    """Sum and count the out-of-fold residuals of `points` by image and by nearby bank entry."""
-    folds = np.unique(groups, return_inverse=True)[1][image_indices] % RESIDUAL_FOLD_COUNT
-    bank = points[selected]
-    sums, counts = np.zeros((2, len(groups), len(bank)), np.float32)
-    for fold in np.unique(folds):
-        if len(entries := np.flatnonzero(folds[selected] != fold)):
-            nearest, distances = NeighbourIndex(bank[entries]).search(points[folds == fold], 1)
-            cells = image_indices[folds == fold], entries[nearest[:, 0]]
-            np.add.at(sums, cells, distances[:, 0])
-            np.add.at(counts, cells, 1)
-    regions = NeighbourIndex(bank).search(bank, REGION_SIZE)[0]
-    return sums[:, regions].sum(2), counts[:, regions].sum(2)
+    points = draw_points(points, rng.choice(points, count), min(len(points), MAX_CLUSTERED_COUNT))
+    centers = points[:1]
+    while len(centers) < count:
+        size = min(len(centers), 16, count - len(centers))
+        centers = np.r_[centers, draw_points(points, centers, size)]
+    for _ in range(3):
+        is_member = np.unique(labels := assign_points(points, centers))[:, None] == labels
+        centers = is_member.astype(np.float32) @ points / is_member.sum(1, np.float32)[:, None]
+    return centers

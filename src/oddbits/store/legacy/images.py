@@ -9,9 +9,8 @@ import numpy as np
 from oddbits.core.kind import Chunk
 from oddbits.core.options import ReadOptions
 from oddbits.core.progress import warn
-from oddbits.io.images.colour import convert_channels, is_greyscale
+from oddbits.io.images.color import convert_channels, is_grayscale
 from oddbits.io.images.decoding import DecodeOptions
-from oddbits.io.images.sources import open_source, read_chunks
 from oddbits.kinds.image import Images
 
 
@@ -25,8 +24,8 @@ class LegacyImages(Images, tag="legacy.images.kind"):
 
     def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
         should_warn = self.shape[2] == 1
-        for chunk in read_chunks(open_source(data), self.decode_options):
-            if should_warn and not is_greyscale(chunk.batch):
+        for chunk in self.decode_chunks(data):
+            if should_warn and not is_grayscale(chunk.batch):
                 should_warn = False
                 warn("This model scores color images in grayscale; fit it again to flag color.")
             batch = convert_channels(chunk.batch, self.shape[2])

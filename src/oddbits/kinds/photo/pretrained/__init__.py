@@ -2,52 +2,75 @@
 
 __lazy_modules__ = ["oddbits.kinds.photo.pretrained.network"]
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from oddbits.core.model import Training, cache_per_device
+from oddbits.core.score import Evidence
 from oddbits.core.space import Array, Batch
 from oddbits.core.stored import learned
-from oddbits.kinds.photo.base import PatchModel
-from oddbits.kinds.photo.memory import MemoryConfig
+from oddbits.kinds.photo.base import PatchModel, as_views
+from oddbits.kinds.photo.inspector import Layer, Splits
 from oddbits.kinds.photo.pretrained.network import PatchEncoder
+from oddbits.kinds.photo.products import View
 from oddbits.nn.hub import WeightsReference, wrap_load_errors
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
+SIDE_RANGE = (280, 560)
+"""Photos are resized to the area of a square with a side in this range."""
+SIDE_FRACTION = 7 / 8
+DEPTH_FRACTION = 1 / 2
+"""Later layers describe the object's class rather than its surface."""
 
 
 @dataclass(eq=False)
 class PretrainedPatches(PatchModel, tag="model.pretrained-patches", register=False):
-    """A memory of a pretrained encoder's patch tokens. Their mean embeds the whole image."""
+    """A memory of a pretrained encoder's patch tokens. Their mean embeds the whole photo."""
 
     name = "pretrained"
-    memory_config = MemoryConfig(
-        bank_size=8_192, axis_count=384, shrinkage=0.01, neighbour_count=8, corrects_entropy=False
-    )
-    caches_descriptors = True
+    axis_count = 126
+    is_slow = True
 
     encoder: str = "auto"
     """A directory, or a Hugging Face name with an optional `@revision`."""
     weights_reference: WeightsReference = learned()
+    shape: tuple[int, ...] = learned()
 
     def cross_fit(
-        self, batch: Batch, groups: Array, splits: Sequence[tuple[Array, Array]], training: Training
-    ) -> tuple[Self, list[dict[str, Array]]]:
+        self, batch: Batch, groups: Array, splits: Splits, training: Training
+    ) -> tuple[Self, list[Evidence]]:
         name = DEFAULT_ENCODER if self.encoder == "auto" else self.encoder
-        reference = WeightsReference.from_name(name)
-        model = replace(self, encoder=str(self.encoder), weights_reference=reference)
+        model = replace(
+            self,
+            encoder=str(self.encoder),
+            weights_reference=WeightsReference.from_name(name),
+            shape=as_views(batch[:1])[0].pixels.shape,
+        )
         return PatchModel.cross_fit(model, batch, groups, splits, training)
 
-    def compute_descriptors(self, image: Array, scale: int) -> Array:
-        return self._encoder(image)
+    def compute_layers(self, view: View) -> list[Layer]:
+        """An encoder tolerates the usual changes of exposure, so only others are corrected."""
+        tokens = self._encoder(view.correct_exposure() if view.unusual_changes[0] else view.pixels)
+        return [Layer(tokens.astype(np.float16), len(view.pixels) / len(tokens), 0.4)]
 
-    def compute_embedding(self, image: Array, descriptors: Array) -> Array:
-        return descriptors.mean((0, 1))
+    def compute_embedding(self, view: View, layers: list[Layer]) -> Array:
+        return layers[0].descriptors.mean((0, 1), np.float32)
 
     @property
     @cache_per_device
     def _encoder(self) -> Callable[[Array], Array]:
-        directory = self.weights_reference.find_directory()
-        with wrap_load_errors(directory):
-            return PatchEncoder(directory, self.shape)
+        side = np.clip(SIDE_FRACTION * math.sqrt(self.shape[0] * self.shape[1]), *SIDE_RANGE)
+        return load_patch_encoder(self.weights_reference, self.shape, side, DEPTH_FRACTION)
+
+
+def load_patch_encoder(
+    reference: WeightsReference, shape: tuple[int, ...], side: float, depth_fraction: float
+) -> Callable[[Array], Array]:
+    """Return the `PatchEncoder` of the referenced weights."""
+    directory = reference.find_directory()
+    with wrap_load_errors(directory):
+        return PatchEncoder(directory, shape, side, depth_fraction)

@@ -16,13 +16,10 @@ from oddbits.models.pretrained.encoders import load_encoder, validate_determinis
 from oddbits.models.pretrained.image_encoder import load_preprocessing
 from oddbits.nn.isolation import isolate_torch
 
-MIN_SIDE = 320
-"""A smaller image is enlarged to the area of a square with this side."""
 MAX_TILE_SIDE = 400
+MAX_UNTILED_AREA = 300**2
 TILE_OVERLAP = 4
 """In cells. Each tile discards half of it, so every cell has context on all sides."""
-DEPTH_FRACTION = 2 / 3
-"""Later layers describe the object's class rather than its surface."""
 DEFAULT_CELL_SIDE = 16
 
 
@@ -34,18 +31,27 @@ class PatchEncoder:
     Args:
         directory: The files of the encoder.
         shape: The height and width of the images.
+        side: The images are resized to the area of a square with this side.
+        depth_fraction: The fraction of the layers after which the tokens are read.
     """
 
-    def __init__(self, directory: Path, shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, directory: Path, shape: tuple[int, ...], side: float, depth_fraction: float
+    ) -> None:
+        self.depth_fraction = depth_fraction
         self.network = load_encoder(directory, "images")
         self.weight, self.bias, _ = load_preprocessing(self.network, directory)
         timm_model = getattr(self.network, "timm_model", None)
         patch_source = getattr(timm_model, "patch_embed", self.network.config)
         patch_side = int(np.max(getattr(patch_source, "patch_size", 0) or 0))
         self.cell_side = patch_side if patch_side >= 8 else DEFAULT_CELL_SIDE
-        scale = max(MIN_SIDE / math.sqrt(shape[0] * shape[1]), 1) / self.cell_side
+        scale = side / math.sqrt(shape[0] * shape[1]) / self.cell_side
         self.grid = [max(round(length * scale), 2) for length in shape[:2]]
-        self.tiles = [split_axis(count, MAX_TILE_SIDE // self.cell_side) for count in self.grid]
+        is_single_tile = side**2 < MAX_UNTILED_AREA
+        max_tile_length = (
+            max(*self.grid, MAX_TILE_SIDE) if is_single_tile else MAX_TILE_SIDE // self.cell_side
+        )
+        self.tiles = [split_axis(count, max_tile_length) for count in self.grid]
         if timm_model is not None and hasattr(timm_model, "set_input_size"):
             sides = [
                 (tiles[0][0].stop - tiles[0][0].start) * self.cell_side for tiles in self.tiles
@@ -55,7 +61,7 @@ class PatchEncoder:
         self.is_truncated = self.network.config.model_type in ("dinov2", "dinov2_with_registers")
         if self.is_truncated:
             layers = self.network.encoder.layer
-            del layers[math.ceil(DEPTH_FRACTION * len(layers)) :]
+            del layers[math.ceil(self.depth_fraction * len(layers)) :]
             self.network.layernorm = torch.nn.Identity()
             with suppress(ValueError):
                 self.network.set_attn_implementation("sdpa")
@@ -86,7 +92,7 @@ class PatchEncoder:
         states = output.last_hidden_state
         if not self.is_truncated:
             layers = getattr(output, "reshaped_hidden_states", None) or output.hidden_states
-            states = layers[round(DEPTH_FRACTION * (len(layers) - 1))]
+            states = layers[round(self.depth_fraction * (len(layers) - 1))]
         if states.ndim == 4:
             return interpolate(states, grid, mode="bilinear", antialias=True)[0].permute(1, 2, 0)
         if states.shape[1] < math.prod(grid):

@@ -1,11 +1,11 @@
-"""Migration of the image kind, from which photos and legacy decoding are split."""
+"""Migrations of the image kind and of photos, whose earlier forms become legacy classes."""
 
 from oddbits.store.migrations.migration import Migration, State
 
 
 def _select_kind(state: State) -> str | None:
     if state["detail_shape"]:
-        return "kind.photo"
+        return "legacy.photos.kind"
     return "legacy.images.kind" if state["has_legacy_decoding"] else None
 
 
@@ -23,5 +23,10 @@ MIGRATIONS = [
         renamed={"detail_shape": "working_shape"},
         convert=_convert_kind,
         select_tag=_select_kind,
-    )
+    ),
+    Migration("photo-normalizer", "legacy.photos.normalizer"),
+    Migration("patch-memory", "legacy.photo_models.memory"),
+    Migration("model.patches", "legacy.photo_models.gradients"),
+    Migration("model.pretrained-patches", "legacy.photo_models.tokens"),
+    Migration("score.patches", "legacy.photo_models.score"),
 ]

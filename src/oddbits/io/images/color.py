@@ -1,4 +1,4 @@
-"""Conversion of 8-bit images to opaque sRGB or greyscale."""
+"""Conversion of 8-bit images to opaque sRGB or grayscale."""
 
 import io
 from functools import lru_cache
@@ -32,7 +32,7 @@ def to_pil_image(pixels: Array) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def is_greyscale(pixels: Array) -> bool:
+def is_grayscale(pixels: Array) -> bool:
     """Return whether all channels, on the last axis, are equal."""
     return pixels.shape[-1] == 1 or bool((pixels == pixels[..., :1]).all())
 
@@ -61,7 +61,7 @@ def _build_transform(icc_profile: bytes, mode: str) -> ImageCms.ImageCmsTransfor
         )
     except OSError, ImageCms.PyCMSError:
         return None
-    colour_grid = (np.indices((16, 16, 16), np.uint8) * 17).reshape(3, 64, 64).transpose(1, 2, 0)
-    probe = Image.fromarray(colour_grid).convert(mode)
+    color_grid = (np.indices((16, 16, 16), np.uint8) * 17).reshape(3, 64, 64).transpose(1, 2, 0)
+    probe = Image.fromarray(color_grid).convert(mode)
     error = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
     return transform if np.abs(error).max() > 1 else None

@@ -1,24 +1,24 @@
-"""Encoding of colour images for a model that was fitted on greyscale images."""
+"""Encoding of color images for a model that was fitted on grayscale images."""
 
 import numpy as np
 
 from oddbits.core.space import Array, Batch
-from oddbits.io.images.colour import convert_channels
+from oddbits.io.images.color import convert_channels
 
 CHROMA_TOLERANCE = 6
-"""The channel difference that lossy compression can add to a greyscale image."""
+"""The channel difference that lossy compression can add to a grayscale image."""
 CHROMA_GAIN = 16
 
 
 def encode_chroma(batch: Batch, cell_side: int = 1) -> tuple[Batch, Array]:
-    """Reduce a batch to one channel, and encode its colour as a checkerboard.
+    """Reduce a batch to one channel, and encode its color as a checkerboard.
 
-    The luma alone would hide colour from the model. The checkerboard's amplitude grows with each
+    The luma alone would hide color from the model. The checkerboard's amplitude grows with each
     pixel's chroma, so every model sees a pattern that its training images lack, at the position of
-    the colour. Greyscale pixels are unchanged. `cell_side` is the side of a square in pixels.
+    the color. Grayscale pixels are unchanged. `cell_side` is the side of a square in pixels.
 
     Returns:
-        The N×H×W×1 batch, and the mask of the images that have colour.
+        The N×H×W×1 batch, and the mask of the images that have color.
     """
     luma = convert_channels(batch, 1)
     if batch.shape[3] == 1:

@@ -1,33 +1,31 @@
-"""Correction of small changes in exposure and position, which are not defects."""
+"""The photo kind of format 3, which corrects small changes of exposure and position."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
+from oddbits.core.finding import Finding
+from oddbits.core.kind import AnomalyMap, Chunk
+from oddbits.core.model import Model
 from oddbits.core.space import Array, Batch
 from oddbits.core.stored import Stored
+from oddbits.kinds.photo.explanations import describe_exposure, describe_shift
+from oddbits.kinds.photo.kind import LargeImages
 from oddbits.numerics.blocks import map_blocks
-from oddbits.numerics.resampling import blur_map, resize_planes
+from oddbits.numerics.resampling import resize_map
+from oddbits.store.legacy.photo_models import LegacyPatchModel
 
 PHOTO_BLOCK_SIZE = 2
 MAX_GAIN = 1.12
 MAX_SHIFT_FRACTION = 0.03
 """The largest translation that is corrected, as a fraction of the longer side."""
-MAX_TEMPLATE_IMAGE_COUNT = 64
-TEMPLATE_SIGMA = 1.5
-"""In pixels. Without the blur, a training image would match its own noise in the template."""
-MIN_ALIGNED_SIMILARITY = 0.3
-"""The mean cosine between two images' coarse gradients above which the images are aligned."""
+MIN_TEMPLATE_MATCH = 0.5
 
 
 @dataclass(eq=False)
-class Normalizer(Stored, tag="photo-normalizer"):
-    """Scales each image to the training brightness, and registers it to the training position.
-
-    Both corrections are bounded, so a larger change still reaches the models.
-    """
+class Normalizer(Stored, tag="legacy.photos.normalizer"):
+    """Scales each image to the training brightness, and registers it to the training position."""
 
     brightness: float
     """The median of the training images' mean pixel values."""
@@ -35,21 +33,6 @@ class Normalizer(Stored, tag="photo-normalizer"):
     """The H×W mean of the registered images, or None if their content has no fixed position."""
     exemplar: Array | None = None
     """The border of a training image, which fills the strip that registration leaves empty."""
-
-    @classmethod
-    def fit(cls, batch: Batch) -> Self:
-        """Fit on N×H×W×C images."""
-        images = batch[:: -(-len(batch) // MAX_TEMPLATE_IMAGE_COUNT)]
-        normalizer = cls(float(np.median([image.mean() for image in images])), None)
-        if _compute_gradient_similarity(images) > MIN_ALIGNED_SIMILARITY:
-            for _ in range(2):
-                template = normalizer.apply(images).mean((0, 3), np.float32)
-                normalizer = replace(normalizer, template=blur_map(template, TEMPLATE_SIGMA))
-            offsets = [np.abs(normalizer.estimate_shift(image)[0]).sum() for image in images]
-            normalizer.exemplar = normalizer.apply(images[[np.argmin(offsets)]])[0]
-            width = int(MAX_SHIFT_FRACTION * max(batch.shape[1:3])) + 1
-            normalizer.exemplar[width:-width, width:-width] = 0  # Not stored in the model file.
-        return normalizer
 
     def apply(self, batch: Batch) -> Batch:
         """Return the corrected images."""
@@ -59,7 +42,7 @@ class Normalizer(Stored, tag="photo-normalizer"):
         output = np.empty_like(batch)
         for index, image in enumerate(batch):
             down, right = shift = -self.estimate_correctable_shift(image)
-            image = translate_image(image, shift)
+            image = _translate_image(image, shift)
             gain = np.clip(1 / self.estimate_exposure(image), 1 / MAX_GAIN, MAX_GAIN)
             levels = (np.arange(256) * gain).round().clip(max=255).astype(np.uint8)
             output[index] = levels.take(image)
@@ -76,15 +59,15 @@ class Normalizer(Stored, tag="photo-normalizer"):
     def estimate_shift(self, image: Array) -> tuple[Array, float]:
         """Return the (down, right) translation from the template in pixels, and the match.
 
-        The translation maximises the correlation of the gradients. The match is that correlation
+        The translation maximizes the correlation of the gradients. The match is that correlation
         as a multiple of the template's own, which is about 1 if the image shows the same object.
         """
         if self.template is None:
             return np.zeros(2, int), 0.0
         spectrum, self_correlation = self._matched_filter
         shape = np.array(self.template.shape)
-        grey = np.moveaxis(image, 2, 0).astype(np.float32, order="C").mean(0)
-        correlation = np.fft.irfft2(np.fft.rfft2(grey) * spectrum, self.template.shape)
+        gray = np.moveaxis(image, 2, 0).astype(np.float32, order="C").mean(0)
+        correlation = np.fft.irfft2(np.fft.rfft2(gray) * spectrum, self.template.shape)
         peak = np.array(np.unravel_index(correlation.argmax(), correlation.shape))
         match = correlation.max() / self_correlation / self.estimate_exposure(image)
         return (peak + shape // 2) % shape - shape // 2, float(match)
@@ -107,7 +90,7 @@ class Normalizer(Stored, tag="photo-normalizer"):
         return np.fft.rfft2(kernel).conj(), float((kernel * self.template).sum()) + 1e-6
 
 
-def translate_image(image: Array, shift: Array) -> Array:
+def _translate_image(image: Array, shift: Array) -> Array:
     """Move the content by (down, right) pixels, repeating the edge values."""
     for axis, offset in enumerate(shift):
         if offset:
@@ -115,10 +98,32 @@ def translate_image(image: Array, shift: Array) -> Array:
     return image
 
 
-def _compute_gradient_similarity(images: Batch) -> float:
-    """Return the mean cosine between the gradients of two different images, at 32×32 pixels."""
-    planes = np.array([resize_planes(image, (32, 32)).mean(2) for image in images])
-    gradients = np.hstack([np.diff(planes, axis=axis).reshape(len(images), -1) for axis in (1, 2)])
-    gradients /= np.linalg.norm(gradients, axis=1, keepdims=True) + 1e-6
-    cosines = gradients @ gradients.T
-    return float((cosines.sum() - cosines.trace()) / max(len(images) * (len(images) - 1), 1))
+@dataclass(eq=False, kw_only=True)
+class LegacyPhotos(LargeImages, tag="legacy.photos.kind"):
+    """Every model takes the output of `normalizer`."""
+
+    normalizer: Normalizer
+
+    def prepare_batch(self, batch: Batch, model: Model | None = None) -> Batch:
+        if isinstance(model, LegacyPatchModel):
+            return self.normalizer.apply(batch)
+        if batch.shape[1:] == tuple(self.shape):
+            return batch
+        return super().prepare_batch(self.normalizer.apply(batch))
+
+    def describe_capture(self, pixels: Array, shape: tuple[int, int]) -> list[Finding]:
+        exposure = self.normalizer.estimate_exposure(pixels)
+        findings = [] if 1 / MAX_GAIN < exposure < MAX_GAIN else [describe_exposure(exposure)]
+        shift, match = self.normalizer.estimate_shift(pixels)
+        is_corrected = (shift == self.normalizer.estimate_correctable_shift(pixels)).all()
+        if match > MIN_TEMPLATE_MATCH and not is_corrected:
+            findings.append(describe_shift(shift / pixels.shape[:2] * shape))
+        return findings
+
+    def align_maps(self, chunk: Chunk, rows: Array, maps: Array) -> list[AnomalyMap]:
+        aligned = []
+        for item in super().align_maps(chunk, rows, maps):
+            shift = self.normalizer.estimate_correctable_shift(item.pixels) / self.working_shape
+            values = resize_map(item.values, item.values.shape, offsets=shift)
+            aligned.append(replace(item, values=values))
+        return aligned
