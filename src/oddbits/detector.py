@@ -100,6 +100,8 @@ class Detector(OutlierMixin, BaseEstimator):
         group: A column, or `folder` for images, whose equal values stay in one calibration fold.
         time: A column that orders the samples in time, `order` for the input order, or `none` if
             they have no order.
+        segment: A column, a list of columns, a field of a log, or `directory` for images. The
+            false-alarm rate then holds for each of its values, such as each host or country.
         batch: The column that labels the batches that `drift` compares, `file` for one batch per
             file, or `none`. By default it is detected.
         session: For a log, a regular expression or a field name that gives each record's session
@@ -140,6 +142,7 @@ class Detector(OutlierMixin, BaseEstimator):
         column: str | None = None,
         group: str | None = None,
         time: str | None = None,
+        segment: str | Sequence[str] | None = None,
         batch: str | None = None,
         session: str | None = None,
         size: int | None = None,

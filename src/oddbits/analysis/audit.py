@@ -127,13 +127,13 @@ def audit_dataset(
             f"audit needs at least {FOLD_COUNT * MIN_FOLD_SIZE} readable samples that can be split "
             f"into {FOLD_COUNT} folds, with each record, group and set of duplicates in one fold"
         )
-    detectors = _fit_trimmed_detectors(training_set.batch, folds, fit_rows, rng)
+    detectors = _fit_trimmed_detectors(training_set, folds, fit_rows, rng)
     top = top or max(
         math.ceil(DEFAULT_TOP_FRACTION * training_set.total_count), LISTED_SAMPLE_COUNT
     )
     first, explainer, results = detectors[0], TopKExplainer(max(top, TOP_SAMPLE_COUNT)), []
     find_folds = _build_fold_lookup(first.kind, training_set, np.argmax(folds, 0).tolist())
-    scores = _score_folds(training_set.batch, folds, detectors)
+    scores = _score_folds(training_set, folds, detectors)
     compute_floors = _build_score_floor(first.kind, training_set.batch, scores)
     for chunk in first.read(data, options):
         fold_indices = find_folds(chunk)
@@ -185,7 +185,7 @@ def _group_fragments(training_set: TrainingSet) -> Array:
 
 
 def _fit_trimmed_detectors(
-    batch: Batch,
+    training_set: TrainingSet,
     folds: list[Array],
     fit_rows: Callable[[Array], FittedDetector],
     rng: np.random.Generator,
@@ -195,17 +195,20 @@ def _fit_trimmed_detectors(
     The probability of keeping a sample grows as its rank to the power `KEEP_EXPONENT`. Cutting off
     all high ranks would make the ordinary tail of every distribution look extreme.
     """
-    scores = _score_folds(batch, folds, (fit_rows(~fold) for fold in folds))
+    scores = _score_folds(training_set, folds, (fit_rows(~fold) for fold in folds))
     ranks = np.sort(-scores).searchsorted(-scores, "right") / len(scores)
     max_trimmed_rank = TRIMMED_FRACTION * (1 + 1 / KEEP_EXPONENT)
-    is_kept = ranks >= max_trimmed_rank * rng.random(len(batch)) ** (1 / KEEP_EXPONENT)
+    is_kept = ranks >= max_trimmed_rank * rng.random(len(scores)) ** (1 / KEEP_EXPONENT)
     return [fit_rows(~fold & is_kept) for fold in folds]
 
 
-def _score_folds(batch: Batch, folds: list[Array], detectors: Iterable[FittedDetector]) -> Array:
-    scores = np.empty(len(batch))
+def _score_folds(
+    training_set: TrainingSet, folds: list[Array], detectors: Iterable[FittedDetector]
+) -> Array:
+    scores = np.empty(len(training_set.batch))
     for fold, fitted in zip(folds, detectors, strict=True):
-        scores[fold] = score_batch(fitted, batch[fold], "screening")["score"]
+        subset = training_set[fold]
+        scores[fold] = score_batch(fitted, subset.batch, "screening", subset.segments)["score"]
     return scores
 
 
@@ -256,12 +259,15 @@ def _select_rows(chunk: Chunk, rows: Array) -> Chunk:
     raw_values = None if chunk.raw_values is None else chunk.raw_values[rows]
     is_incomplete = None if chunk.is_incomplete is None else chunk.is_incomplete[rows]
     ids = chunk.ids[chunk.readable][rows]
-    return Chunk(ids, chunk.batch[rows], {}, raw_values, is_incomplete=is_incomplete)
+    segments = None if chunk.segments is None else chunk.segments[chunk.readable][rows]
+    batch = chunk.batch[rows]
+    return Chunk(ids, batch, {}, raw_values, is_incomplete=is_incomplete, segments=segments)
 
 
 def _select_unreadable(chunk: Chunk) -> Chunk:
     errors = dict(enumerate(chunk.errors.values()))
-    return Chunk(chunk.ids[list(chunk.errors)], chunk.batch[:0], errors)
+    segments = None if chunk.segments is None else chunk.segments[list(chunk.errors)]
+    return Chunk(chunk.ids[list(chunk.errors)], chunk.batch[:0], errors, segments=segments)
 
 
 def _rank_samples(result: Result, top: int) -> Result:

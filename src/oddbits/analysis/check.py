@@ -14,6 +14,7 @@ from oddbits.analysis.formatting import Summary, describe_subsample, format_perc
 from oddbits.calibration.conformal import Calibration
 from oddbits.core.kind import Corruption
 from oddbits.core.options import ReadOptions
+from oddbits.core.segments import detach_segments
 from oddbits.core.space import Array, Batch
 from oddbits.numerics.ranking import auroc
 from oddbits.pipeline import FittedDetector
@@ -41,9 +42,12 @@ class DetectionRates:
     """None if the model has no likelihood."""
 
     @classmethod
-    def compute(cls, fitted: FittedDetector, batch: Batch, alpha: float, task: str) -> Self:
+    def compute(
+        cls, fitted: FittedDetector, batch: Batch, segments: Array | None, alpha: float, task: str
+    ) -> Self:
         """Score encoded samples. Raw likelihood is calibrated on the detector's calibration set."""
-        evidence, baseline = score_batch(fitted, batch, task), fitted.calibration_statistics
+        evidence = score_batch(fitted, batch, task, segments)
+        baseline = fitted.calibration_statistics
 
         def compute_rate(calibration: Calibration, scores: Array) -> float:
             p_values = calibration.compute_p_values(scores, evidence["dimensions"])
@@ -182,18 +186,25 @@ def check_detector(
     """
     alpha = fitted.resolve_alpha(alpha)
     subsample = Subsample.read(fitted, data, options, MAX_INLIER_COUNT)
-    false_alarms = DetectionRates.compute(fitted, subsample.batch, alpha, "scoring")
+    segments = subsample.segments
+    false_alarms = DetectionRates.compute(fitted, subsample.batch, segments, alpha, "scoring")
     rng = np.random.default_rng(options.seed)
-    count = fitted.kind.max_corrupted_count
-    originals = subsample.batch[rng.permutation(len(subsample.batch))[:count]]
+    rows = rng.permutation(len(subsample.batch))[: fitted.kind.max_corrupted_count]
+    originals, segments = subsample.batch[rows], None if segments is None else segments[rows]
     results, skipped = [], []
     corrupted_batches = chain(
-        ((item, corrupt_samples(originals, item, rng)) for item in fitted.kind.get_corruptions()),
-        fitted.kind.corrupt_input(data, fitted.resolve_options(options)),
+        (
+            (item, corrupt_samples(originals, item, rng, segments))
+            for item in fitted.kind.get_corruptions()
+        ),
+        (
+            (item, detach_segments(records))
+            for item, records in fitted.kind.corrupt_input(data, fitted.resolve_options(options))
+        ),
     )
-    for corruption, corrupted in corrupted_batches:
+    for corruption, (corrupted, names) in corrupted_batches:
         if len(corrupted):
-            rates = DetectionRates.compute(fitted, corrupted, alpha, corruption.name)
+            rates = DetectionRates.compute(fitted, corrupted, names, alpha, corruption.name)
             results.append(_evaluate_corruption(fitted, corruption, false_alarms.samples, rates))
         else:
             skipped.append(corruption.name)

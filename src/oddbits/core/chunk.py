@@ -26,6 +26,8 @@ class TrainingSet:
     """A sentence for the fit summary about each dependence behind `groups` and `times`."""
     time_source: str = ""
     """A clause that says where `times` come from, such as "date orders the rows"."""
+    segments: Array | None = None
+    """The N segment names, as an object array of strings, if `options.segment`."""
 
     def __getitem__(self, rows: Array | slice) -> Self:
         arrays = {name: value for name, value in vars(self).items() if hasattr(value, "shape")}
@@ -59,6 +61,8 @@ class Chunk:
     """Lower limits on the p-values, indexed like `ids`, by which a kind adapts to its stream."""
     input_indices: Array | None = None
     """The index of each sample in the input, if the kind has sorted the samples by time."""
+    segments: Array | None = None
+    """`Result.segment`, indexed like `ids`, if `options.segment`."""
 
     @property
     def readable(self) -> Array:
@@ -66,3 +70,8 @@ class Chunk:
         mask = np.ones(len(self.ids), bool)
         mask[list(self.errors)] = False
         return mask
+
+    @property
+    def readable_segments(self) -> Array | None:
+        """`segments`, indexed like `batch`."""
+        return None if self.segments is None else self.segments[self.readable]

@@ -58,6 +58,11 @@ class FitOptions:
     time: str | None = declare_option(
         "COLUMN", "The time order of the samples; or 'order' or 'none'."
     )
+    segment: Sequence[str] = declare_option(
+        "COLUMN",
+        "Hold the false-alarm rate for each value; or 'directory'. Repeatable.",
+        default=(),
+    )
     batch: str | None = declare_option("COLUMN", "What drift compares; or 'file' or 'none'.")
     session: str | None = declare_option("PATTERN", "A log's session id: a regex or a field.")
     size: int | None = declare_option("PIXELS", "The model's longer image side.")
@@ -101,9 +106,11 @@ class ReadOptions(InputOptions, FitOptions):
     def from_values(cls, values: Mapping[str, Any]) -> ReadOptions:
         """Convert keyword arguments, in which None selects the default."""
         values = {name: value for name, value in values.items() if value is not None}
-        if (ignore := values.get("ignore")) is not None:
-            is_sequence = isinstance(ignore, Iterable) and not isinstance(ignore, str)
-            values["ignore"] = list(ignore) if is_sequence else [ignore]
+        for name in values.keys() & {"ignore", "segment"}:
+            is_sequence = isinstance(values[name], Iterable) and not isinstance(values[name], str)
+            values[name] = list(values[name]) if is_sequence else [values[name]]
+        if "segment" in values:
+            values["segment"] = list(dict.fromkeys(map(str, values["segment"])))
         if "mate" in values:
             values["mate"] = Path(values["mate"])
         if (mask := values.get("mask")) is not None:

@@ -24,6 +24,7 @@ OPTIONAL_FIELDS = (
     "is_baseline",
     "bands",
     "input_indices",
+    "segment",
 )
 
 
@@ -70,6 +71,8 @@ class Result:
     """The index of the input, if that is a pandas object with one row for each sample."""
     is_baseline: Array | None = None
     """The mask of the samples at which the channels in `event_key` adopt a new level."""
+    segment: Array | None = None
+    """The name of each sample's segment, if the detector has segments."""
     event_policy: EventPolicy = field(default_factory=EventPolicy)
     bands: Array | None = None
     """The N×2×C low and high ends of the range that was expected of `values`."""
@@ -93,7 +96,7 @@ class Result:
 
     def get_columns(self) -> dict[str, Array]:
         """Return the output columns by name."""
-        return {name: getattr(self, name) for name in COLUMNS}
+        return {name: getattr(self, name) for name in self._add_segment_column(COLUMNS)}
 
     def to_pandas(self) -> pd.DataFrame:
         """Return the output columns as a data frame, with the index of a pandas input."""
@@ -101,6 +104,7 @@ class Result:
 
     def to_records(self, names: Sequence[str] = COLUMNS) -> list[dict[str, Any]]:
         """Return a JSON object for each sample, with the columns `names` and its `findings`."""
+        names = self._add_segment_column(names)
         columns = [
             np.where(np.isfinite(values), values, np.array(None)).tolist()
             if (values := getattr(self, name)).dtype.kind == "f"
@@ -132,6 +136,9 @@ class Result:
     def offset_ids(self, offset: int) -> Result:
         """Return a copy with `offset` added to integer ids. Names are unchanged."""
         return self if self.id.dtype == object else replace(self, id=self.id + offset)
+
+    def _add_segment_column(self, names: Sequence[str]) -> Sequence[str]:
+        return names if self.segment is None else (*names, "segment")
 
     def _get_arrays(self) -> dict[str, Array]:
         names = ARRAY_FIELDS + OPTIONAL_FIELDS

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,9 +19,11 @@ from oddbits.core.space import Array
 from oddbits.pipeline.baseline import add_drift_baseline
 from oddbits.pipeline.cross_fit import CrossFitResult
 from oddbits.pipeline.fitted import FittedDetector, clip_scores
-from oddbits.pipeline.plan import FitPlan
+from oddbits.pipeline.models import compute_evidence, map_chunks
+from oddbits.pipeline.plan import FitPlan, get_code_length_keys
 from oddbits.pipeline.recall import add_planted_faults
 from oddbits.pipeline.score_fitting import ScoreFitter
+from oddbits.pipeline.segments import Segmentation, select_pooled_rows
 
 BACKTEST_FRACTION = 1 / 3
 
@@ -31,6 +34,7 @@ def fit_calibrated(
     training_set: TrainingSet,
     cross_fit: Callable[[TrainingSet], CrossFitResult],
     deduplicate: bool,
+    segmentation: Segmentation | None = None,
 ) -> FittedDetector:
     """Fit the models with `cross_fit`, then fit and calibrate the score.
 
@@ -42,7 +46,7 @@ def fit_calibrated(
     held_out, order = fitter.cross_fit.held_out, fitter.order
     is_outlying, times = fitter.is_outlying[order], training_set.times
     if times is None or held_out.times is None or is_outlying.sum() <= count_blocks(len(order)):
-        return _build_detector(plan, kind, fitter)
+        return _build_detector(plan, kind, fitter, segmentation)
     count = is_outlying.sum()
     notes = [f"A change or a burst affects {count:,} samples, so half of them train every fold."]
     start_time = -np.inf
@@ -57,7 +61,7 @@ def fit_calibrated(
         dependence=[*training_set.dependence, *notes],
     )
     fitter = ScoreFitter(plan.score, cross_fit(training_set), deduplicate, start_time)
-    return _build_detector(plan, kind, fitter)
+    return _build_detector(plan, kind, fitter, segmentation)
 
 
 def select_calibration_statistics(evidence: Evidence, scores: Array) -> Evidence:
@@ -66,41 +70,56 @@ def select_calibration_statistics(evidence: Evidence, scores: Array) -> Evidence
     return scalars | {"score": clip_scores(scores)}
 
 
-def _build_detector(plan: FitPlan, kind: Kind, fitter: ScoreFitter) -> FittedDetector:
+def _build_detector(
+    plan: FitPlan, kind: Kind, fitter: ScoreFitter, segmentation: Segmentation | None
+) -> FittedDetector:
     cross_fit, rows = fitter.cross_fit, fitter.calibration_rows
     held_out, evidence = cross_fit.held_out[rows], select_rows(cross_fit.evidence, rows)
     score, is_outlying = fitter.fit(fitter.is_steady), fitter.is_outlying[rows]
-    scores = fitter.compute_scores(fitter.is_steady)[rows]
-    statistics, in_sample_statistics = select_calibration_statistics(evidence, scores), None
+    statistics = select_calibration_statistics(
+        evidence, fitter.compute_scores(fitter.is_steady)[rows]
+    )
     scheme: Scheme = cross_fit.scheme
     if scheme == "held-out" and fitter.is_cross_fitted:
         scheme = "cross-fitted"
+    if cross_fit.scheme not in ("held-out", "leave-one-out"):
+        keys = [*score.needs, *get_code_length_keys(kind, cross_fit.models[plan.model])]
+        evaluate = partial(compute_evidence, cross_fit.models, kind, keys=keys)
+        evidence = map_chunks(evaluate, held_out.batch, "calibrating")
+    scores, in_sample_statistics = statistics["score"], None
+    if scheme != "held-out" and (scheme != "leave-one-out" or fitter.is_cross_fitted):
+        in_sample_statistics = select_calibration_statistics(evidence, score(evidence))
+        scores = raise_tied_scores(scores, in_sample_statistics["score"])
+    dependence = [*held_out.dependence, *describe_outlying_samples(is_outlying)]
+    if segmentation and (segments := held_out.segments) is not None:
+        segmentation, scores = segmentation.calibrate(scores, segments, is_outlying)
+        rows = select_pooled_rows(len(scores))
+        statistics = select_rows(statistics | {"score": scores}, rows)
+        held_out, scores, is_outlying = held_out[rows], scores[rows], is_outlying[rows]
+        if in_sample_statistics is not None:
+            final_scores = segmentation.normalize_scores(in_sample_statistics["score"], segments)
+            in_sample_statistics = select_rows(in_sample_statistics | {"score": final_scores}, rows)
+    calibration = build_calibration(scores, statistics["dimensions"], is_outlying, scheme)
     fitted = FittedDetector(
         kind=kind,
         model=plan.model,
         method=plan.method,
         sources=cross_fit.models,
         score=score,
-        calibration=build_calibration(scores, evidence["dimensions"], is_outlying, scheme),
+        calibration=segmentation.wrap_calibration(calibration) if segmentation else calibration,
         calibration_statistics=statistics,
         sample_count=held_out.total_count,
         training_count=cross_fit.training_count,
-        dependence=[*held_out.dependence, *describe_outlying_samples(is_outlying)],
+        dependence=dependence,
         is_time_ordered=held_out.times is not None,
+        segmentation=segmentation,
     )
     if held_out.times is not None:
         fitted.backtest_p_values = _run_backtest(statistics, held_out.times, is_outlying)
-    if cross_fit.scheme not in ("held-out", "leave-one-out"):
-        evidence = fitted.compute_evidence(held_out.batch)
-    if scheme != "held-out" and (scheme != "leave-one-out" or fitter.is_cross_fitted):
-        in_sample_statistics = select_calibration_statistics(evidence, score(evidence))
     features = kind.compute_drift_features(held_out.batch)
     fitted = add_drift_baseline(fitted, features, held_out.groups, in_sample_statistics)
-    if in_sample_statistics is not None:
-        scores = raise_tied_scores(scores, in_sample_statistics["score"])
-        fitted.calibration = build_calibration(scores, evidence["dimensions"], is_outlying, scheme)
-        fitted.calibration_statistics = statistics | {"score": scores}
-    return add_planted_faults(fitted, held_out.batch, cross_fit.examples.seed)
+    fitted.calibration_statistics = statistics | {"score": scores}
+    return add_planted_faults(fitted, held_out.batch, cross_fit.examples.seed, held_out.segments)
 
 
 def _run_backtest(statistics: Evidence, times: Array, is_outlying: Array) -> Array | None:

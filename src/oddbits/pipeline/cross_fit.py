@@ -21,6 +21,11 @@ SMALL_SAMPLE_COUNT = 1_000
 MAX_CROSS_FIT_COUNT = 5_000
 MIN_SCORE_SPLIT_COUNT = 2_000
 """From this many held-out samples, one half fits the score and the other half calibrates it."""
+MAX_SEGMENTED_COUNT = 100_000
+"""Each segment needs its own calibration samples, so quick models score up to this many."""
+SEGMENTED_FOLD_COUNT = 3
+MIN_SEGMENTED_SPLIT_COUNT = 20_000
+"""With segments, all of fewer held-out samples calibrate. Of more, a fifth fits the score."""
 CORRUPTED_SAMPLE_COUNT = 6_000
 FORWARD_FRACTION = 0.7
 """The latest fraction of time-ordered samples that is scored by fits on earlier samples."""
@@ -77,7 +82,7 @@ def cross_fit_models(
     keys = [key for key in keys if key not in excluding_keys]
     rows = np.concatenate([np.flatnonzero(split.held_out) for split in splits])
     score_mask = np.zeros(len(batch), bool)
-    score_mask[rows] = _select_score_training(training_set.groups[rows], rng)
+    score_mask[rows] = _select_score_training(training_set[rows], rng)
     corruptions = [item for item in kind.get_corruptions() if item.used_in_training]
     copy_count = min(math.ceil(CORRUPTED_SAMPLE_COUNT / score_mask.sum()), len(corruptions))
     copy_count *= bool(corrupted_keys)
@@ -136,11 +141,16 @@ def _select_splits(
         return scheme, [Split(np.zeros(count, bool), np.ones(count, bool))]
     is_quick = all(model.quick for model in trainable)
     max_count = min(model.get_max_holdout_count(kind.form) for model in models.values())
+    is_segmented = training_set.segments is not None
+    if is_quick and is_segmented:
+        max_count = max(max_count, MAX_SEGMENTED_COUNT)
     if is_quick and times is not None:
         forward_count = min(int(FORWARD_FRACTION * count), max_count)
         return "forward", split_forward(groups, times, forward_count, FORWARD_FOLD_COUNT)
-    if is_quick and count <= MAX_CROSS_FIT_COUNT:
-        folds = split_folds(groups, 10 if count <= SMALL_SAMPLE_COUNT else 5, rng)
+    if is_quick and count <= (MAX_SEGMENTED_COUNT if is_segmented else MAX_CROSS_FIT_COUNT):
+        fold_count = 10 if count <= SMALL_SAMPLE_COUNT else 5
+        fold_count = fold_count if count <= MAX_CROSS_FIT_COUNT else SEGMENTED_FOLD_COUNT
+        folds = split_folds(groups, fold_count, rng)
         return "cross-fitted", [Split(~fold, fold) for fold in folds]
     holdout_count = min(max(count * 3 // 10, min(count, SMALL_SAMPLE_COUNT) // 2), max_count)
     holdout = select_holdout(groups, holdout_count, rng, times)
@@ -173,10 +183,14 @@ def _is_wide(space: Space, sample_count: int) -> bool:
     return bool(width > min(sample_count, MAX_AXIS_COUNT))
 
 
-def _select_score_training(groups: Array, rng: np.random.Generator) -> Array:
+def _select_score_training(held_out: TrainingSet, rng: np.random.Generator) -> Array:
+    groups = held_out.groups
     if np.ptp(groups) == 0 and len(groups) > 1:  # A single group cannot be cross-fitted.
         return select_holdout(np.arange(len(groups)), len(groups) // 2, rng)
-    if len(np.unique(groups)) >= MIN_SCORE_SPLIT_COUNT:
+    if held_out.segments is not None:
+        if len(groups) >= MIN_SEGMENTED_SPLIT_COUNT:
+            return select_holdout(groups, len(groups) // 5, rng)
+    elif len(np.unique(groups)) >= MIN_SCORE_SPLIT_COUNT:
         return ~select_holdout(groups, len(groups) // 2, rng)
     return np.ones(len(groups), bool)
 

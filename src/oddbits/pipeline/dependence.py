@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from oddbits.calibration.segments import rank_in_segments
 from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import Kind, TrainingSet
 from oddbits.core.options import ReadOptions
+from oddbits.core.segments import factorize_segments
 from oddbits.core.space import Array, Batch, Space
 from oddbits.io.tables.names import format_list
 from oddbits.numerics.column_encoder import ColumnEncoder
@@ -63,6 +65,9 @@ def resolve_dependence(kind: Kind, training_set: TrainingSet, options: ReadOptio
         )
     if times is not None and cause:
         notes.append(f"{cause}, so calibration runs forward in time.")
+    if times is not None and training_set.segments is not None:
+        # Every segment then has samples in every fold, whenever it starts or ends.
+        times = rank_in_segments(times, factorize_segments(training_set.segments)[1])
     dependence = [*training_set.dependence, *notes]
     return replace(training_set, groups=groups, times=times, dependence=dependence)
 

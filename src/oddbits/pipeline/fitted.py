@@ -23,6 +23,7 @@ from oddbits.core.stored import Stored, learned
 from oddbits.numerics.resampling import blur_map
 from oddbits.pipeline.models import Models, compute_evidence
 from oddbits.pipeline.plan import get_code_length_keys
+from oddbits.pipeline.segments import Segmentation
 
 MAX_SCORE = 1e30
 BITS_SIGMA = 1.5
@@ -64,6 +65,8 @@ class FittedDetector(Stored, tag="detector"):
     """Whether the order of the training samples is an order in time."""
     planted_p_values: dict[str, Array] = field(default_factory=dict)
     """The p-values of calibration samples with a gross fault, by the name of the fault."""
+    segmentation: Segmentation | None = None
+    """The segments, if any. Scores are then surprisals within a segment."""
     drift_baseline: DriftBaseline = learned()
 
     def validate(self) -> None:
@@ -91,6 +94,8 @@ class FittedDetector(Stored, tag="detector"):
     def resolve_options(self, options: ReadOptions) -> ReadOptions:
         """Validate `options` for the kind, and add the settings that come from the model."""
         options.validate_applicable(self.kind.name, self.kind.option_names)
+        if self.segmentation:
+            options = replace(options, segment=self.segmentation.columns)
         return replace(options, training_encoding=self.encoding) if self.encoding else options
 
     def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
@@ -120,10 +125,8 @@ class FittedDetector(Stored, tag="detector"):
             reason[index], findings[index] = message, (Finding.from_text(message, "unreadable"),)
         if len(indices):
             evidence = evidence or self.compute_evidence(chunk.batch)
-            score[indices], size[indices] = (
-                clip_scores(self.score(evidence)),
-                evidence["dimensions"],
-            )
+            score[indices] = self.compute_scores(chunk.batch, evidence, chunk.readable_segments)
+            size[indices] = evidence["dimensions"]
             p_value[indices] = self.calibration.compute_p_values(score[indices], size[indices])
             if chunk.min_p_values is not None:
                 p_value = np.maximum(p_value, chunk.min_p_values)
@@ -143,11 +146,15 @@ class FittedDetector(Stored, tag="detector"):
             status = np.where(chunk.is_incomplete, "incomplete", status)
         columns = score, p_value, flagged, model_bits, reference_bits, reason, size, preview
         event_key = self._compute_event_keys(chunk, indices, flagged)
+        segment = chunk.segments
+        if self.segmentation and segment is None:
+            segment = np.full(count, "", object)
         return Result(
             *(chunk.ids, status, *columns, alpha, chunk.times, event_key, chunk.values, findings),
             is_baseline=chunk.is_baseline,
             bands=chunk.bands,
             input_indices=chunk.input_indices,
+            segment=segment,
             event_policy=self.kind.event_policy,
         )
 
@@ -173,6 +180,13 @@ class FittedDetector(Stored, tag="detector"):
         """Compute the statistics in `keys`; by default, those of the score and the code lengths."""
         keys = self._required_keys if keys is None else keys
         return compute_evidence(self.sources, self.kind, batch, keys)
+
+    def compute_scores(self, batch: Batch, evidence: Evidence, segments: Array | None) -> Array:
+        """Return the scores that `calibration` ranks, given the segment name of each sample."""
+        scores = clip_scores(self.score(evidence))
+        if self.segmentation is None:
+            return scores
+        return clip_scores(self.segmentation.normalize_scores(scores, segments))
 
     def compute_bits(self, evidence: Evidence, model_key: str) -> Array:
         """Return code lengths in bits per dimension, or NaN if that model has none."""

@@ -18,6 +18,7 @@ from oddbits.pipeline.models import Trainer
 from oddbits.pipeline.parameters import collect_parameters
 from oddbits.pipeline.plan import DetectorConfig, FitPlan, get_code_length_keys, select_variant
 from oddbits.pipeline.samples import Subsample
+from oddbits.pipeline.segments import Segmentation
 
 MIN_SAMPLE_COUNT = 8
 MAX_GENERAL_COUNT = 20_000
@@ -50,7 +51,10 @@ def prepare_fit(
 
     def fit_rows(rows: Array | slice) -> FittedDetector:
         deduplicate = not (options.group or kind.is_stateful)
-        fitted = fit_calibrated(plan, kind, training_set[rows], cross_fit, deduplicate)
+        subset, segmentation = training_set[rows], None
+        if subset.segments is not None:
+            segmentation = Segmentation.from_samples(options.segment, subset.segments)
+        fitted = fit_calibrated(plan, kind, subset, cross_fit, deduplicate, segmentation)
         return replace(fitted, seed=options.seed, encoding=options.encoding, parameters=parameters)
 
     return training_set, fit_rows
@@ -65,6 +69,8 @@ def fit_kind(kind_type: type[Kind], data: Any, options: ReadOptions) -> tuple[Ki
             f"fitting needs at least {MIN_SAMPLE_COUNT} readable samples, and there "
             f"{'is 1 sample' if count == 1 else f'are {count}'}"
         )
+    if options.segment and training_set.segments is None:
+        raise OddbitsError(f"the option segment does not apply to {kind.name} data")
     return kind, resolve_dependence(kind, training_set, options)
 
 
@@ -73,7 +79,7 @@ def read_general_set(
 ) -> Batch | None:
     """Return an encoded subsample of `config.general`, or None if no plan uses it."""
     if any(plan.uses_general_set for plan in plans):
-        chunks = kind.read(config.general, replace(options, mate=None, is_general=True))
+        chunks = kind.read(config.general, replace(options, mate=None, segment=(), is_general=True))
         return Subsample.draw(chunks, options.sample or MAX_GENERAL_COUNT, options.seed).batch
     if config.general is not None:
         raise OddbitsError("only the general-ratio method reads a general dataset")

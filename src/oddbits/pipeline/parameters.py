@@ -42,6 +42,8 @@ def collect_parameters(config: DetectorConfig, options: ReadOptions) -> dict[str
         "seconds": config.training.seconds,
         **options.get_given_values(),
     }
+    if len(options.segment) == 1:
+        parameters["segment"] = options.segment[0]
     return {
         name: _to_plain_value(value)
         for name, value in parameters.items()

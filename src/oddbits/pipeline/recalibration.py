@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from oddbits.calibration.screening import (
-    build_calibration,
-    describe_outlying_samples,
-    find_outlying_scores,
-)
+from oddbits.calibration.screening import build_calibration, describe_outlying_samples
+from oddbits.calibration.segments import find_outlying_in_segments
 from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
+from oddbits.core.score import select_rows
+from oddbits.core.segments import attach_segments, detach_segments, factorize_segments
 from oddbits.core.space import Array, Batch
 from oddbits.io.files import spool_pipe
 from oddbits.numerics.sampling import sample_reservoir
@@ -22,6 +21,7 @@ from oddbits.pipeline.calibrating import select_calibration_statistics
 from oddbits.pipeline.fitted import FittedDetector, clip_scores
 from oddbits.pipeline.fitting import MIN_SAMPLE_COUNT
 from oddbits.pipeline.recall import add_planted_faults, compute_recalls, count_planted_samples
+from oddbits.pipeline.segments import select_pooled_rows
 
 MAX_SAMPLE_COUNT = 200_000
 MAX_FEATURE_VALUE_COUNT = 2**24
@@ -54,8 +54,9 @@ def _calibrate_samples(fitted: FittedDetector, data: Any, options: ReadOptions) 
     def read_records() -> Iterator[Array]:
         for chunk in fitted.read(data, options):
             if len(chunk.batch):
-                latest[:] = [np.concatenate([*latest, chunk.batch])[-planted_count:]]
-                yield _compute_records(fitted, chunk.batch)
+                samples = attach_segments(chunk.batch, segments := chunk.readable_segments)
+                latest[:] = [np.concatenate([*latest, samples])[-planted_count:]]
+                yield attach_segments(_compute_records(fitted, chunk.batch), segments)
 
     planted_count = count_planted_samples(fitted)
     max_count = options.sample or min(
@@ -68,21 +69,32 @@ def _calibrate_samples(fitted: FittedDetector, data: Any, options: ReadOptions) 
         )
     if not fitted.is_time_ordered:
         records = np.random.default_rng(options.seed).permutation(records)
+    records, segments = detach_segments(records)
     statistics = {name: np.array(records[name]) for name in records.dtype.names or ()}
+    codes = None if segments is None else factorize_segments(segments)[1]
+    is_outlying = find_outlying_in_segments(statistics.pop("linear_score"), codes)
+    dependence, segmentation = describe_outlying_samples(is_outlying), fitted.segmentation
+    if segmentation and segments is not None:
+        segmentation, scores = segmentation.recalibrate(statistics["score"], segments, is_outlying)
+        rows = select_pooled_rows(count)
+        statistics = select_rows(statistics | {"score": scores}, rows)
+        is_outlying = is_outlying[rows]
     features, scores = statistics.pop("drift_features"), statistics["score"]
-    is_outlying = find_outlying_scores(statistics.pop("linear_score"))
+    calibration = build_calibration(scores, statistics["dimensions"], is_outlying, "held-out")
     calibrated = replace(
         fitted,
-        calibration=build_calibration(scores, statistics["dimensions"], is_outlying, "held-out"),
+        calibration=segmentation.wrap_calibration(calibration) if segmentation else calibration,
         calibration_statistics=statistics,
-        dependence=describe_outlying_samples(is_outlying),
+        dependence=dependence,
         backtest_p_values=None,
+        segmentation=segmentation,
     )
-    calibrated = add_planted_faults(calibrated, latest[0], options.seed)
+    originals, segments = detach_segments(latest[0])
+    calibrated = add_planted_faults(calibrated, originals, options.seed, segments)
     if not fitted.planted_p_values:  # Formats 1 to 3 hold none.
-        fitted = add_planted_faults(fitted, latest[0], options.seed)
+        fitted = add_planted_faults(fitted, originals, options.seed, segments)
     _validate_recall(fitted, calibrated)
-    return add_drift_baseline(calibrated, features, np.arange(count))
+    return add_drift_baseline(calibrated, features, np.arange(len(scores)))
 
 
 def _validate_recall(fitted: FittedDetector, calibrated: FittedDetector) -> None:

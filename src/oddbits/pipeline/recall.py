@@ -5,26 +5,35 @@ from dataclasses import replace
 import numpy as np
 
 from oddbits.core.kind import Corruption
-from oddbits.core.space import Batch
+from oddbits.core.space import Array, Batch
 from oddbits.numerics.sampling import compute_content_keys
 from oddbits.pipeline.fitted import FittedDetector
 from oddbits.pipeline.samples import score_batch
 
 
-def corrupt_samples(batch: Batch, corruption: Corruption, rng: np.random.Generator) -> Batch:
-    """Apply `corruption`, and drop the unchanged samples, which are still inliers."""
+def corrupt_samples(
+    batch: Batch, corruption: Corruption, rng: np.random.Generator, segments: Array | None = None
+) -> tuple[Batch, Array | None]:
+    """Apply `corruption`. Return the changed samples, with their `segments`."""
     corrupted = corruption.apply(batch, rng)
     pairs = zip(compute_content_keys(batch), compute_content_keys(corrupted), strict=True)
-    return corrupted[[before != after for before, after in pairs]]
+    is_changed = np.array([before != after for before, after in pairs], bool)
+    return corrupted[is_changed], None if segments is None else segments[is_changed]
 
 
-def add_planted_faults(fitted: FittedDetector, batch: Batch, seed: int) -> FittedDetector:
+def add_planted_faults(
+    fitted: FittedDetector, batch: Batch, seed: int, segments: Array | None = None
+) -> FittedDetector:
     """Return a copy of `fitted` with the p-values of corrupted copies of the last of `batch`."""
     rng, p_values = np.random.default_rng(seed), {}
-    originals = batch[-count_planted_samples(fitted) :]
+    rows = slice(-count_planted_samples(fitted), None)
+    originals, segments = batch[rows], None if segments is None else segments[rows]
     for corruption in fitted.kind.get_corruptions():
-        if corruption.is_gross and len(corrupted := corrupt_samples(originals, corruption, rng)):
-            evidence = score_batch(fitted, corrupted, "measuring recall")
+        if not corruption.is_gross:
+            continue
+        corrupted, corrupted_segments = corrupt_samples(originals, corruption, rng, segments)
+        if len(corrupted):
+            evidence = score_batch(fitted, corrupted, "measuring recall", corrupted_segments)
             p_values[corruption.name] = fitted.calibration.compute_p_values(
                 evidence["score"], evidence["dimensions"]
             )

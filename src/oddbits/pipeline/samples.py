@@ -10,6 +10,7 @@ from oddbits.core.counting import SampleCounter
 from oddbits.core.kind import Chunk
 from oddbits.core.options import ReadOptions
 from oddbits.core.score import Evidence, compute_bits
+from oddbits.core.segments import attach_segments, detach_segments
 from oddbits.core.space import Array, Batch
 from oddbits.numerics.sampling import sample_reservoir
 from oddbits.pipeline.fitted import FittedDetector, clip_scores
@@ -24,6 +25,8 @@ class Subsample:
     total_count: int
     """The number of readable samples in the input."""
     error_count: int
+    segments: Array | None = None
+    """The segment name of each sample, if the detector has segments."""
 
     @classmethod
     def read(
@@ -38,15 +41,16 @@ class Subsample:
         """Draw at most `max_count` samples. Raise `OddbitsError` if none is readable."""
         counter = SampleCounter()
 
-        def iterate_batches() -> Iterator[Batch]:
+        def iterate_records() -> Iterator[Array]:
             for chunk in chunks:
                 counter.add_samples(chunk.ids, chunk.errors)
                 if len(chunk.batch):
-                    yield chunk.batch
+                    yield attach_segments(chunk.batch, chunk.readable_segments)
             counter.validate()
 
-        batch, total_count = sample_reservoir(iterate_batches(), max_count, seed, np.concatenate)
-        return cls(batch, total_count, counter.error_count)
+        records, total_count = sample_reservoir(iterate_records(), max_count, seed, np.concatenate)
+        batch, segments = detach_segments(records)
+        return cls(batch, total_count, counter.error_count, segments)
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,11 +78,9 @@ class SampleScores:
         return len(self.score)
 
 
-def score_batch(fitted: FittedDetector, batch: Batch, task: str) -> Evidence:
+def score_batch(
+    fitted: FittedDetector, batch: Batch, task: str, segments: Array | None = None
+) -> Evidence:
     """Return the statistics of encoded samples and their `score`. Report progress as `task`."""
-
-    def score_chunk(chunk: Batch) -> Evidence:
-        evidence = fitted.compute_evidence(chunk)
-        return evidence | {"score": clip_scores(fitted.score(evidence))}
-
-    return map_chunks(score_chunk, batch, task)
+    evidence = map_chunks(fitted.compute_evidence, batch, task)
+    return evidence | {"score": fitted.compute_scores(batch, evidence, segments)}

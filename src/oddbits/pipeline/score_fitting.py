@@ -5,9 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from oddbits.calibration.screening import find_outlying_scores, select_quiet_blocks
+from oddbits.calibration.screening import select_quiet_blocks
+from oddbits.calibration.segments import find_outlying_in_segments
 from oddbits.calibration.splits import split_folds
 from oddbits.core.score import Score, select_rows
+from oddbits.core.segments import factorize_segments
 from oddbits.core.space import Array
 from oddbits.numerics.sampling import find_first_indices
 from oddbits.pipeline.cross_fit import CrossFitResult
@@ -86,7 +88,9 @@ class ScoreFitter:
             scores = clip_scores(self.fit(mask)(self.cross_fit.evidence))
             mask = self._expand_mask(select_quiet_blocks(scores[self.order]))
         scores = self.compute_scores(mask, is_linear=True)
-        return self._expand_mask(find_outlying_scores(scores[self.order]))
+        segments = self.cross_fit.held_out.segments
+        codes = None if segments is None else factorize_segments(segments[self.order])[1]
+        return self._expand_mask(find_outlying_in_segments(scores[self.order], codes))
 
     @property
     def is_steady(self) -> Array:

@@ -64,7 +64,8 @@ def diagnose_dataset(
         model = MODELS[fitted.kind.reference]()
     is_single_split = not model.quick and len(groups) >= MIN_SINGLE_SPLIT_COUNT
     rows = _draw_rows(len(groups), rng, 0.5 if is_single_split else 1)
-    evidence = score_batch(fitted, subsample.batch[rows], "scoring")
+    segments = None if subsample.segments is None else subsample.segments[rows]
+    evidence = score_batch(fitted, subsample.batch[rows], "scoring", segments)
     baseline = select_rows(fitted.calibration_statistics, _draw_rows(len(fitted.calibration), rng))
     training = Training(options.seed, steps, task="training on this data")
     log_probs = _cross_fit_log_probs(model, fitted.kind.space, batch, groups, rows, training)

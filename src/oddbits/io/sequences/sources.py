@@ -5,7 +5,7 @@ __lazy_modules__ = ["oddbits.io.tables.column"]
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import batched, chain, islice, pairwise
+from itertools import batched, chain, islice, pairwise, tee
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from oddbits.io.sequences.streams import (
     split_lines,
 )
 from oddbits.io.sources import Source, Sources, resolve_sources
-from oddbits.io.tables.column import read_text_column
+from oddbits.io.tables.column import read_segmented_column, read_text_column
 from oddbits.io.text import CorruptFileError, Span
 from oddbits.numerics.ragged import get_lengths, get_offsets, to_object_array
 
@@ -72,6 +72,8 @@ class TextChunk:
     errors: dict[int, str] = field(default_factory=dict)
     is_raw_read: bool = False
     """Whether these are reads from a sequencer, of any length, and not assembled sequences."""
+    segments: Array | None = None
+    """`Chunk.segments`."""
 
     def set_error(self, index: int, message: str) -> None:
         """Mark the sample at `index` as unreadable. Its first error message is kept."""
@@ -201,7 +203,15 @@ def _read_blocks(source: Source, options: ReadOptions) -> Iterator[str]:
 
 
 def _read_column(data: Any, options: ReadOptions, column: str) -> Iterator[TextChunk]:
-    chunks = _chunk_strings(read_text_column(data, options, column))
+    parts = read_segmented_column(data, options, column)
+    parts, copies = tee(parts) if options.segment else (parts, iter(()))
+    chunks = _chunk_strings(texts for texts, _ in parts)
+    if options.segment:
+        names = chain.from_iterable(segments for _, segments in copies if segments is not None)
+        chunks = (
+            replace(chunk, segments=to_object_array(islice(names, len(chunk.ids))))
+            for chunk in chunks
+        )
     if not options.id:
         return chunks
     ids = (cell or "" for cell in read_cells(data, options, options.id))

@@ -73,7 +73,7 @@ def parse_vector(cell: Any) -> Array | str:
 
 def list_content_columns(source: TableSource, options: ReadOptions) -> list[int]:
     """Return the indices of the columns that are not ids, and that no option gives another role."""
-    names = [*options.ignore, *filter(None, [options.id, options.group])]
+    names = [*options.ignore, *options.segment, *filter(None, [options.id, options.group])]
     excluded = {
         index for matches in match_columns(list(map(str, names)), source.names) for index in matches
     }

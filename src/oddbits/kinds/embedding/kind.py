@@ -49,7 +49,7 @@ class Embeddings(Kind, tag="kind.embedding"):
     reference = "marginal"
     reads_sources = True
     vector_meaning = "invalid"
-    option_names = (*TABLE_FILE_OPTION_NAMES, "column", "decimal", "ignore", "group")
+    option_names = (*TABLE_FILE_OPTION_NAMES, "column", "decimal", "ignore", "group", "segment")
     has_file_batches = True
 
     exemplars: Exemplars
@@ -94,7 +94,8 @@ class Embeddings(Kind, tag="kind.embedding"):
         stored = np.sort(np.random.default_rng(options.seed).permutation(len(batch))[:max_count])
         exemplars = Exemplars.fit(batch[stored], samples["index"][stored])
         kind = cls(exemplars, reader.columns, reader.id_column, len(stored) < total_count)
-        return kind, TrainingSet(batch, groups, total_count)
+        segments = samples["segment"].copy() if options.segment else None
+        return kind, TrainingSet(batch, groups, total_count, segments=segments)
 
     @property
     def dimension_count(self) -> int:
@@ -169,7 +170,8 @@ def _iterate_records(chunks: Iterator[Chunk]) -> Iterator[Array]:
     offset = 0
     for chunk in track_training_chunks(chunks):
         fields = [("vector", float, chunk.batch.shape[1:]), ("index", int), ("group", object)]
-        records = np.empty(len(chunk.batch), fields)
+        records = np.empty(len(chunk.batch), [*fields, ("segment", object)])
+        records["segment"] = chunk.readable_segments
         records["vector"], records["group"] = chunk.batch, chunk.raw_values
         records["index"] = offset + np.flatnonzero(chunk.readable)
         yield records

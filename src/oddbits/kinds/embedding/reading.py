@@ -14,6 +14,7 @@ from oddbits.io.files import is_path_input
 from oddbits.io.tables import open_tables
 from oddbits.io.tables.names import format_list, locate_columns, match_columns, resolve_column
 from oddbits.io.tables.parsing import format_cell
+from oddbits.io.tables.segments import format_segment_names
 from oddbits.io.tables.source import MAX_LIST_ROW_COUNT, TableSource, get_column
 from oddbits.io.tables.vectors import (
     Vectors,
@@ -34,6 +35,7 @@ class VectorChunk(NamedTuple):
     vectors: Vectors
     ids: list[str] | None = None
     groups: list[str] | None = None
+    segments: Array | None = None
 
 
 class VectorReader:
@@ -50,7 +52,8 @@ class VectorReader:
         options = self.options
         is_list = isinstance(data, list | tuple) or getattr(data, "ndim", 0) == 1
         if is_list and not is_path_input(data) and not all(isinstance(x, dict) for x in data):
-            if not self.is_fitted and (name := options.column or options.group):
+            name = None if self.is_fitted else options.column or options.group
+            if name := name or next(iter(options.segment), None):
                 raise OddbitsError(f"a list of vectors has no column {name}")
             for cells in batched(data, MAX_LIST_ROW_COUNT, strict=False):
                 yield VectorChunk(list(map(parse_vector, cells)))
@@ -63,7 +66,10 @@ class VectorReader:
         labels = [self._locate_id(source), self._locate_label(self.options.group, source)]
         indices = self._locate_vector(source)
         columns = [*indices, *(index for index in labels if index is not None)]
-        for chunk in source.read_chunks(columns):
+        segment_indices = [
+            resolve_column(name, source.names, source.name) for name in self.options.segment
+        ]
+        for chunk in source.read_chunks(columns + segment_indices):
             vectors = parse_vectors(chunk.cells[:, : len(indices)])
             if chunk.errors:
                 vectors = [chunk.errors.get(row, vector) for row, vector in enumerate(vectors)]
@@ -73,7 +79,8 @@ class VectorReader:
                 else list(map(format_cell, get_column(chunk.cells, columns.index(index))))
                 for index in labels
             )
-            yield VectorChunk(vectors, ids, groups)
+            cells = [get_column(chunk.cells, len(columns) + i) for i in range(len(segment_indices))]
+            yield VectorChunk(vectors, ids, groups, format_segment_names(cells) if cells else None)
 
     def _locate_label(self, name: str | None, source: TableSource) -> int | None:
         """Locate the column of an option. A bare matrix lacks those of the training table."""
@@ -114,7 +121,7 @@ class VectorReader:
 def encode_chunks(chunks: Iterable[VectorChunk], dimension_count: int) -> Iterator[Chunk]:
     """Encode each chunk. Its `raw_values` hold the group of each readable row."""
     offset = 0
-    for vectors, ids, groups in chunks:
+    for vectors, ids, groups, segments in chunks:
         matrix, errors = _stack_vectors(vectors, dimension_count)
         for mask, message in [
             (~np.isfinite(matrix).all(1), "the vector has a NaN, infinite or missing value"),
@@ -128,6 +135,7 @@ def encode_chunks(chunks: Iterable[VectorChunk], dimension_count: int) -> Iterat
             np.delete(
                 np.array(groups, object) if groups else np.full(len(matrix), None), list(errors)
             ),
+            segments=segments,
         )
         offset += len(matrix)
 

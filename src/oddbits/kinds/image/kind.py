@@ -31,7 +31,7 @@ from oddbits.io.images.color import convert_channels
 from oddbits.io.images.decoding import DecodeOptions
 from oddbits.io.images.lists import is_image_file
 from oddbits.io.images.opening import ImageMetadata
-from oddbits.io.images.sources import open_source, read_chunks
+from oddbits.io.images.sources import open_source
 from oddbits.io.images.values import ValueRange
 from oddbits.io.sources import Source, resolve_location
 from oddbits.kinds.image.corruptions import CORRUPTIONS, mutate_pixels
@@ -46,6 +46,7 @@ from oddbits.kinds.image.explanations import (
 from oddbits.kinds.image.grayscale import encode_chroma
 from oddbits.kinds.image.training import (
     estimate_typical_metadata,
+    read_segmented_chunks,
     sample_training_images,
     select_shape,
 )
@@ -64,7 +65,7 @@ class Images(Kind, tag="kind.image"):
     reference = "adaptive"
     reads_sources = True
     has_anomaly_maps = True
-    option_names = ("size", "group", "mask")
+    option_names = ("size", "group", "mask", "segment")
 
     shape: tuple[int, int, int]
     """The height, width and channel count of an encoded image."""
@@ -121,7 +122,7 @@ class Images(Kind, tag="kind.image"):
         return DecodeOptions(self.shape[:2], value_range)
 
     def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
-        for chunk in self.decode_chunks(data):
+        for chunk in self.decode_chunks(data, options.segment):
             if self.shape[2] == 1 and not options.is_general:
                 batch, has_unseen_color = self.encode_color(chunk.batch)
             else:
@@ -151,11 +152,11 @@ class Images(Kind, tag="kind.image"):
         starts = range(0, len(source), PARTITION_SIZE)
         return [source[start : start + PARTITION_SIZE] for start in starts]
 
-    def decode_chunks(self, data: Any) -> Iterator[Chunk]:
+    def decode_chunks(self, data: Any, segment: Sequence[str] = ()) -> Iterator[Chunk]:
         """Decode `data`, with three channels in a chunk that has a color image."""
         with spool_pipe(data) as path:  # Image formats are not read sequentially.
             named = data if path is data else Source(path, path.name, path.parent)
-            yield from read_chunks(open_source(named), self.decode_options)
+            yield from read_segmented_chunks(open_source(named), self.decode_options, segment)
 
     def describe(self) -> dict[str, str]:
         (height, width), channel_count = self.decode_options.shape or self.shape[:2], self.shape[2]

@@ -1,13 +1,16 @@
 """Selection of the model's image size, and loading of the training images at that size."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import PurePosixPath
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from oddbits.core.counting import track_training_chunks
 from oddbits.core.errors import OddbitsError, validate_integer
-from oddbits.core.kind import TrainingSet
+from oddbits.core.kind import Chunk, TrainingSet
 from oddbits.core.options import ReadOptions
 from oddbits.core.space import Array, Batch
 from oddbits.io.images.color import convert_channels, is_grayscale
@@ -25,6 +28,8 @@ from oddbits.io.images.sources import (
     read_chunks,
 )
 from oddbits.io.images.values import ImageError
+from oddbits.io.tables.parsing import format_cell
+from oddbits.numerics.ragged import to_object_array
 from oddbits.numerics.sampling import find_first_indices
 
 MIN_SIZE = 4
@@ -71,11 +76,14 @@ def sample_training_images(
     is_selected = np.random.default_rng(options.seed).permutation(total_count) < max_count
     if isinstance(source, ImageList):
         source, is_selected = source[np.flatnonzero(is_selected)], is_selected[is_selected]
-    batches, ids, read_count = [], [], 0
-    for chunk in track_training_chunks(read_chunks(source, decode_options), len(source)):
+    batches, ids, segments, read_count = [], [], [], 0
+    chunks = read_segmented_chunks(source, decode_options, options.segment)
+    for chunk in track_training_chunks(chunks, len(source)):
         keep = is_selected[read_count : read_count + len(chunk.ids)][chunk.readable]
         batches.append(chunk.batch[keep])
         ids.append(chunk.ids[chunk.readable][keep])
+        if chunk.segments is not None:
+            segments.append(chunk.segments[chunk.readable][keep])
         read_count += len(chunk.ids)
     channel_count = 1 if all(map(is_grayscale, batches)) else 3
     batch = np.concatenate([convert_channels(batch, channel_count) for batch in batches])
@@ -83,7 +91,25 @@ def sample_training_images(
     if options.group:
         directories = [str(PurePosixPath(name).parent) for name in np.concatenate(ids)]
         groups = np.unique(directories, return_inverse=True)[1][groups]
-    return TrainingSet(batch, groups, total_count), np.concatenate(ids)
+    names = np.concatenate(segments) if segments else None
+    return TrainingSet(batch, groups, total_count, segments=names), np.concatenate(ids)
+
+
+def read_segmented_chunks(
+    source: ImageSource, decode_options: DecodeOptions, segment: Sequence[str]
+) -> Iterator[Chunk]:
+    """Decode `source`. With `segment`, an image's segment is the name of its directory."""
+    chunks = read_chunks(source, decode_options)
+    if not segment:
+        return chunks
+    if list(segment) != ["directory"]:
+        raise OddbitsError("images have no columns; --segment directory segments them by directory")
+    if not (isinstance(source, ImageList) and source.ids.dtype == object):
+        raise OddbitsError("--segment directory needs image files")
+    names = (format_cell(Path(str(path)).parent.resolve().name) for path in source.images)
+    return (
+        replace(chunk, segments=to_object_array(islice(names, len(chunk.ids)))) for chunk in chunks
+    )
 
 
 def _validate_grouping(source: ImageSource, options: ReadOptions) -> None:

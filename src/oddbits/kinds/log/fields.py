@@ -183,6 +183,12 @@ def find_layout(
     return Layout(time, level, logger, message, session, scored, scored != others, is_wrapper)
 
 
+@lru_cache(1 << 10)
+def find_fields(keys: tuple[str, ...], names: tuple[str, ...]) -> list[int | None]:
+    """Return the index of the key of each named field, or None."""
+    return [_find_field(keys, name) for name in names]
+
+
 def split_batch(record: Fields) -> list[Fields]:
     """Return the log records in the lists of `record`, as an OTLP export has, or else `record`."""
     return (list in map(type, record.values()) and _find_log_records(record)) or [record]

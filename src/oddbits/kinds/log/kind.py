@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from oddbits.core.errors import OddbitsError
 from oddbits.core.events import EventPolicy
 from oddbits.core.finding import Finding
 from oddbits.core.kind import Chunk, Preview, TrainingSet
@@ -109,6 +110,10 @@ class Log(LineKind, tag="kind.log"):
     @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:
         kind, training_set = super().fit(data, options)
+        if (segments := training_set.segments) is not None and not any(
+            name.strip("/") for name in set(segments.tolist())
+        ):
+            raise OddbitsError(f"no record of the log has the field {options.segment[0]}")
         if not (direction := _detect_time_direction(training_set.batch)):
             return kind, training_set
         trend = "increase" if direction > 0 else "decrease"
@@ -144,7 +149,11 @@ class Log(LineKind, tag="kind.log"):
         return MaskRules(masks_hosts=True, masks_statuses=True, masks_suffixes=True)
 
     def read_texts(self, data: Any, options: ReadOptions, is_training: bool) -> Iterator[TextChunk]:
-        return self._reader.read(data, options)
+        reader = self._reader
+        if options.segment and not options.column:
+            parser = replace(reader.parser, segment_fields=tuple(options.segment))
+            reader = replace(reader, parser=parser)
+        return reader.read(data, options)
 
     def _encode_chunk(self, texts: TextChunk) -> Chunk:
         assert isinstance(texts, RecordChunk)

@@ -19,6 +19,7 @@ from oddbits.io.text import INVISIBLE_PATTERN
 from oddbits.kinds.log.fields import (
     Layout,
     extract_columns,
+    find_fields,
     find_layout,
     flatten_fields,
     parse_all_fields,
@@ -69,6 +70,9 @@ TRACE_PATTERN = re.compile(
     """,
     re.VERBOSE,
 )
+HOST_FIELDS = ("host", "hostname")
+SYSLOG_HOST_PATTERN = re.compile(r"(?:([\w.-]++) (?=[^\s:]++: ))?")
+"""The host name of a plain syslog line, which is between the timestamp and the program."""
 
 
 class ParsedLines(NamedTuple):
@@ -86,13 +90,16 @@ class ParsedLines(NamedTuple):
     """The value of the session field, or ""."""
     is_header: Array
     """Whether the entry always starts a record."""
+    segment_values: Array
+    """The N×F values of the segment fields, or ""."""
 
     @classmethod
-    def from_texts(cls, texts: Array) -> ParsedLines:
+    def from_texts(cls, texts: Array, segment_field_count: int = 0) -> ParsedLines:
         """Return lines that are their own canonical form, and none of which is a header."""
         count = len(texts)
         timestamps, session_ids = np.full((2, count), "", object)
-        return cls(np.arange(count), texts, timestamps, texts, session_ids, np.zeros(count, bool))
+        is_header, values = np.zeros(count, bool), np.full((count, segment_field_count), "", object)
+        return cls(np.arange(count), texts, timestamps, texts, session_ids, is_header, values)
 
     @classmethod
     def concatenate(cls, parts: Sequence[ParsedLines]) -> ParsedLines:
@@ -112,6 +119,7 @@ class LineParser:
 
     ignored_fields: tuple[str, ...] = ()
     session_field: str | None = None
+    segment_fields: tuple[str, ...] = ()
 
     def parse_lines(self, lines: Sequence[str], depth: int = 0) -> ParsedLines:
         r"""Parse one or more lines, which are inside `depth` wrappers.
@@ -124,7 +132,7 @@ class LineParser:
             lines = list(map(INVISIBLE_PATTERN.sub, repeat(""), lines))
         originals = to_object_array(lines)
         if depth > MAX_WRAPPER_COUNT:
-            return ParsedLines.from_texts(originals)
+            return ParsedLines.from_texts(originals, len(self.segment_fields))
         is_structured = np.fromiter(map(STRUCTURED_START_PATTERN.match, lines), bool, len(lines))
         parts: list[ParsedLines] = []
         if len(rows := is_structured.nonzero()[0]):
@@ -142,12 +150,17 @@ class LineParser:
         timestamps = to_object_array(map(getitem, strings, time_slices, strict=True))
         texts = to_object_array(map(getitem, strings, text_slices, strict=True))
         is_header, is_wrapped = timestamps.astype(bool), wrapper_slices.astype(bool)
+        parsed = ParsedLines.from_texts(lines, len(self.segment_fields))
+        for index, name in enumerate(self.segment_fields):
+            if name in HOST_FIELDS:
+                texts[is_header], parsed.segment_values[is_header, index] = _split_hosts(
+                    texts[is_header].tolist()
+                )
         for row in level_slices.nonzero()[0].tolist():
             level = _decode_level(strings[row][level_slices[row]])
             texts[row], is_header[row] = f"{level} {texts[row]}", True
         if len(rows := (~is_header & ~is_wrapped).nonzero()[0]):
             is_header[rows] = np.fromiter(map(HEADER_PATTERN.match, texts[rows].tolist()), bool)
-        parsed = ParsedLines.from_texts(lines)
         parsed = parsed._replace(texts=texts, timestamps=timestamps, is_header=is_header)
         if len(rows := is_wrapped.nonzero()[0]):
             times = to_object_array(map(getitem, lines[rows], wrapper_slices[rows], strict=True))
@@ -179,8 +192,11 @@ class LineParser:
     def _format_columns(
         self, keys: tuple[str, ...], columns: Sequence[Sequence[str]], originals: Array, depth: int
     ) -> ParsedLines:
-        layout = find_layout(keys, self.ignored_fields, self.session_field)
-        parsed = ParsedLines.from_texts(originals)
+        layout = find_layout(keys, self.ignored_fields + self.segment_fields, self.session_field)
+        parsed = ParsedLines.from_texts(originals, len(self.segment_fields))
+        for index, key_index in enumerate(find_fields(keys, self.segment_fields)):
+            if key_index is not None:
+                parsed.segment_values[:, index] = columns[key_index]
         if layout.time is not None:
             parsed = parsed._replace(timestamps=to_object_array(columns[layout.time]))
         if layout.session is not None:
@@ -191,7 +207,8 @@ class LineParser:
         messages = to_object_array(columns[layout.message])
         inner = self._unwrap_lines(messages, parsed.timestamps, depth)
         session_ids = _fill_empty(inner.session_ids, parsed.session_ids[inner.rows])
-        inner = inner._replace(session_ids=session_ids)
+        values = _fill_empty(parsed.segment_values[inner.rows], inner.segment_values)
+        inner = inner._replace(session_ids=session_ids, segment_values=values)
         if layout.level is None and layout.logger is None and not layout.others:
             return inner
         # The fields of the wrapper belong to the record, and not to each line of its stack trace.
@@ -227,6 +244,13 @@ def _match_prefix(head: str) -> tuple[slice | None, slice | None, slice, slice]:
         slice(*match.span(name)) if match[name] else None for name in ("wrapper_time", "level")
     )
     return wrapper_time, level, slice(*match.span("time")), slice(match.end(), None)
+
+
+def _split_hosts(texts: list[str]) -> tuple[Array, Array]:
+    """Return the texts without their syslog host names, and those names or ""."""
+    matches: list[Any] = list(map(SYSLOG_HOST_PATTERN.match, texts))
+    rests = to_object_array(match.string[match.end() :] for match in matches)
+    return rests, to_object_array(match[1] or "" for match in matches)
 
 
 def _group_by_keys(records: Array) -> Iterable[list[int]]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
+from oddbits.core.segments import join_segment_names
 from oddbits.core.space import Array
 from oddbits.io.partition import find_spans
 from oddbits.io.pipes import is_ready
@@ -121,7 +122,7 @@ class RecordReader:
         [([1], ['INFO a\nb']), ([4], ['INFO c'])]
         """
         boundary, line_number = RecordBoundary(self.continuation), 1
-        held = ParsedLines.from_texts(to_object_array([]))
+        held = ParsedLines.from_texts(to_object_array([]), len(self.parser.segment_fields))
         for lines in chain.from_iterable(
             batched(x, CHUNK_SIZE, strict=False) for x in join_fragments(split_lines(blocks))
         ):
@@ -208,7 +209,9 @@ class RecordReader:
         if len(parsed.rows) > len(chunk.ids):
             is_start = np.diff(rows[parsed.rows], prepend=-1) > 0
             parsed = _merge_entries(parsed, is_start, ~is_start)
-        return replace(_create_chunk(parsed), ids=chunk.ids, errors=chunk.errors)
+        records = _create_chunk(parsed)
+        segments = records.segments if chunk.segments is None else chunk.segments
+        return replace(records, ids=chunk.ids, errors=chunk.errors, segments=segments)
 
 
 def _join_continuations(parsed: ParsedLines, start: int, boundary: RecordBoundary) -> ParsedLines:
@@ -241,11 +244,13 @@ def _merge_entries(parsed: ParsedLines, is_start: Array, is_continuation: Array)
 
 
 def _create_chunk(records: ParsedLines) -> RecordChunk:
+    columns = records.segment_values.T.tolist()
     chunk = RecordChunk(
         records.rows,
         list(map(str.strip, records.texts.tolist())),
         timestamps=records.timestamps,
         originals=records.originals,
         session_ids=records.session_ids,
+        segments=join_segment_names(columns) if columns else None,
     )
     return reject_long_texts(chunk)

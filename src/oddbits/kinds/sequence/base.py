@@ -110,17 +110,17 @@ class SequenceKind(Kind):
         rows, total_count = sample_reservoir(
             chain([first_rows], chunks), max_count, options.seed, np.concatenate
         )
-        batch, keys, ids, is_fragmented = rows.T.copy()
+        batch, keys, ids, is_fragmented, *segments = rows.T.copy()
         groups = find_first_indices(keys if options.group else cls.group_samples(batch).tolist())
         ids = ids if is_fragmented.any() else None
         min_length, max_length = np.quantile(get_lengths(batch), [0.05, 0.95]).round().tolist()
         return (
             replace(kind, length_range=(int(min_length), int(max_length))),
-            TrainingSet(batch, groups, total_count, ids=ids),
+            TrainingSet(batch, groups, total_count, ids=ids, segments=next(iter(segments), None)),
         )
 
     def _read_training_rows(self, data: Any, options: ReadOptions) -> Iterator[Array]:
-        """Yield N×4 arrays: sample, group key, id, and whether its chunk holds fragments."""
+        """Yield rows of a sample, its group key, its id, whether it is a fragment, any segment."""
         group_cells = read_cells(data, options, options.group) if options.group else repeat(None)
         counter = SampleCounter()
         for texts in self.read_texts(data, options, is_training=True):
@@ -133,12 +133,14 @@ class SequenceKind(Kind):
                 for row in np.flatnonzero(get_lengths(batch) > MAX_TRAINING_LENGTH):
                     batch[row] = batch[row][:MAX_TRAINING_LENGTH]
                 is_fragmented = np.full(len(keys), isinstance(texts, FragmentChunk))
-                yield np.stack([batch, keys, chunk.ids[chunk.readable], is_fragmented], 1)
+                columns = [batch, keys, chunk.ids[chunk.readable], is_fragmented]
+                segments = chunk.readable_segments
+                yield np.stack(columns if segments is None else [*columns, segments], 1)
         counter.report_errors()
 
     def _encode_chunk(self, texts: TextChunk) -> Chunk:
         batch, raw_values = self.encode_texts(texts)
-        chunk = Chunk(texts.ids, batch, texts.errors, raw_values)
+        chunk = Chunk(texts.ids, batch, texts.errors, raw_values, segments=texts.segments)
         if not chunk.errors:
             return chunk
         return replace(chunk, batch=batch[chunk.readable], raw_values=raw_values[chunk.readable])

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, repeat
 from operator import contains
+from typing import ClassVar
 from unicodedata import normalize
 
 import numpy as np
@@ -36,6 +37,7 @@ class LineKind(SequenceKind):
     """A kind whose samples are lines in UTF-8 and NFC, with single spaces and a final line feed."""
 
     model = "context"
+    option_names: ClassVar[tuple[str, ...]] = (*SequenceKind.option_names, "segment")
     explanation_statistics = ("context.terms",)
     mutation_rate = 0.5  # The word replacement rate of Gangal et al. (2020).
     string_is_ambiguous = True

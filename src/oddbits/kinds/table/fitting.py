@@ -19,6 +19,7 @@ from oddbits.core.space import Array
 from oddbits.io.tables import open_tables
 from oddbits.io.tables.names import format_list, locate_columns, match_columns, resolve_column
 from oddbits.io.tables.parsing import format_cell, normalize_text
+from oddbits.io.tables.segments import format_segment_names
 from oddbits.io.tables.source import Cells, TableSource, build_frame, get_column, to_frame
 from oddbits.kinds.table.batches import detect_batch_column, fit_batch_column, fit_date_column
 from oddbits.kinds.table.cell_parser import CellParser
@@ -61,7 +62,10 @@ def fit_schema(data: Any, options: ReadOptions) -> tuple[Schema, TrainingSet]:
     sources = open_tables(data, options)
     first = next(sources)
     roles, overrides, excluded = resolve_options(options, first)
-    names = [name for name in first.names if name not in excluded or name in roles.values()]
+    segment_names = [_resolve_name(option, first) for option in options.segment]
+    excluded |= dict.fromkeys(segment_names, "the segment")
+    required_names = {*roles.values(), *segment_names}
+    names = [name for name in first.names if name not in excluded or name in required_names]
     cells, total_count = sample_rows(chain([first], sources), first, names, options)
 
     columns = dict(zip(names, cells.T if isinstance(cells, np.ndarray) else cells, strict=True))
@@ -139,7 +143,12 @@ def fit_schema(data: Any, options: ReadOptions) -> tuple[Schema, TrainingSet]:
     groups = find_duplicate_origins(batch, schema.space)
     if group := roles.get("group"):
         groups = _encode_groups(get_column(cells, names.index(group)))[groups]
-    return schema, TrainingSet(batch, groups, total_count, times, time_source=time_source)
+    segments = None
+    if segment_names:
+        segments = format_segment_names(get_column(cells, names.index(n)) for n in segment_names)
+    return schema, TrainingSet(
+        batch, groups, total_count, times, time_source=time_source, segments=segments
+    )
 
 
 def resolve_options(

@@ -54,6 +54,7 @@ class Table(Kind, tag="kind.table"):
         "group",
         "time",
         "batch",
+        "segment",
     )
     explanation_statistics = ("mixture.surprise", "mixture.usual")
     finding_separator = ". "

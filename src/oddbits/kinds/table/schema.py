@@ -25,6 +25,7 @@ from oddbits.io.tables.names import (
     resolve_column,
 )
 from oddbits.io.tables.parsing import format_cell
+from oddbits.io.tables.segments import format_segment_names
 from oddbits.io.tables.source import CellChunk, Cells, TableSource, get_column, to_frame
 from oddbits.kinds.table.batches import parse_batch_labels
 from oddbits.kinds.table.cell_parser import (
@@ -137,10 +138,16 @@ class Schema(Stored, tag="schema"):
                 yield dict(zip(types, to_frame(cell_chunk.cells), strict=True))
 
         parser = create_parser(source, options, types, read_columns, self)
-        for chunk_index, cell_chunk in enumerate(source.read_chunks(indices + id_indices)):
+        segment_indices = [resolve_column(name, names, source.name) for name in options.segment]
+        cell_chunks = source.read_chunks(indices + segment_indices + id_indices)
+        for chunk_index, cell_chunk in enumerate(cell_chunks):
             if time_indices:
                 cell_chunk = self._reject_invalid_times(cell_chunk, parser)
             chunk = self._build_chunk(cell_chunk, parser, bool(id_indices))
+            if segment_indices:
+                offsets = range(len(indices), len(indices) + len(segment_indices))
+                columns = (get_column(cell_chunk.cells, offset) for offset in offsets)
+                chunk = replace(chunk, segments=format_segment_names(columns))
             if batch_column and batch_column.name in types:
                 cells = chunk.raw_values[:, [list(types).index(batch_column.name)]]
                 labels = parse_batch_labels(batch_column, to_frame(cells).to_series(), parser)

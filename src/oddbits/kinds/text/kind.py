@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
 from oddbits.core.space import Array, Batch
 from oddbits.io.sequences.sources import TextChunk, read_head, read_text_chunks
@@ -43,6 +44,11 @@ class Text(LineKind, tag="kind.text"):
         return replace(super().create_reader(data, options), is_chat=is_chat(read_head(data)[1]))
 
     def read_texts(self, data: Any, options: ReadOptions, is_training: bool) -> Iterator[TextChunk]:
+        if options.segment and not options.column:
+            raise OddbitsError(
+                f"segments of text need a table with the column {options.segment[0]}, whose "
+                "--column holds the text"
+            )
         for chunk in read_text_chunks(data, options, parses_json=self.is_chat):
             if self.is_chat:
                 chunk = replace(chunk, texts=list(map(extract_transcript, chunk.texts)))
