@@ -71,7 +71,9 @@ TRACE_PATTERN = re.compile(
     re.VERBOSE,
 )
 HOST_FIELDS = ("host", "hostname")
-SYSLOG_HOST_PATTERN = re.compile(r"(?:([\w.-]++) (?=[^\s:]++: ))?")
+SYSLOG_HOST_PATTERN = re.compile(
+    rf"(?:(?!{LEVEL_REGEX}\b)([\w.-]++) ++(?=(?:[^\s:]++ )?[^\s:]++: ))?"
+)
 """The host name of a plain syslog line, which is between the timestamp and the program."""
 
 

@@ -169,8 +169,8 @@ class Photos(LargeImages, tag="kind.photo"):
         )
         return kind, replace(training_set, batch=batch)
 
-    def decode_chunks(self, data: Any) -> Iterator[Chunk]:
-        for chunk in super().decode_chunks(data):
+    def decode_chunks(self, data: Any, segment: Sequence[str] = ()) -> Iterator[Chunk]:
+        for chunk in super().decode_chunks(data, segment):
             mask = self.mask
             yield chunk if mask is None else replace(chunk, batch=apply_mask(chunk.batch, mask))
 
