@@ -1,9 +1,9 @@
 """Accuracy, false alarms and speed of the series detector, beside baselines.
 
-    python benchmarks/series.py DATA [accuracy] [synthetic] [integrated] [speed]
+    python benchmarks/series.py DATA [accuracy] [baselines] [synthetic] [integrated] [speed]
 
-DATA holds series/*/*.parquet, with the columns `is_train` and `label`. The statistics were
-selected on every second file. `speed` compares with STUMPY if it is installed.
+DATA holds series/*/*.parquet, with the columns `is_train` and `label`. The constants were
+selected without the collection `skab`. `speed` compares with STUMPY if it is installed.
 """
 
 import time
@@ -26,6 +26,9 @@ from oddbits import Detector
 from oddbits.core.space import Array
 
 WINDOW_LENGTHS = (16, 64)
+EVENT_TOLERANCE = 32
+"""An event that starts within this many rows after an incident belongs to it."""
+SEED_COUNT = 10
 CHANGES = ("spike", "level shift", "variance", "flat line", "broken pattern")
 
 
@@ -59,34 +62,54 @@ def score_baselines(training: Array, test: Array) -> Iterator[tuple[str, Array]]
         )
 
 
+def read_files(data: Path) -> Iterator[tuple[str, pl.DataFrame, pl.DataFrame, Array]]:
+    """Yield the collection, the training rows, the test rows and the test labels of each file."""
+    for path in sorted(data.glob("series/*/*.parquet")):
+        frame = pl.read_parquet(path)
+        is_training, channels = frame["is_train"], frame.drop("is_train", "label")
+        labels = frame.filter(~is_training)["label"].to_numpy() == 1
+        yield path.parent.name, channels.filter(is_training), channels.filter(~is_training), labels
+
+
+def print_rankings(name: str, metrics: dict[str, list[tuple[float, float]]]) -> None:
+    means = [np.mean(pairs, axis=0) for pairs in metrics.values()]
+    cells = (f"{auroc:.3f} / {precision:.3f}" for auroc, precision in [*means, np.mean(means, 0)])
+    print(f"| {name} | {' | '.join(cells)} |")
+
+
+def measure_ranking(labels: Array, score: Array) -> tuple[float, float]:
+    return roc_auc_score(labels, score), average_precision_score(labels, score)
+
+
 def measure_accuracy(data: Path) -> None:
-    metrics: dict[str, dict[str, list[Array]]] = defaultdict(lambda: defaultdict(list))
-    for directory in sorted(path for path in (data / "series").iterdir() if path.is_dir()):
-        rates = []
-        for index, path in enumerate(sorted(directory.glob("*.parquet"))):
-            frame = pl.read_parquet(path)
-            is_training, channels = frame["is_train"], frame.drop("is_train", "label")
-            labels = frame.filter(~is_training)["label"].to_numpy() == 1
-            training, test = channels.filter(is_training), channels.filter(~is_training)
-            time_name = "timestamp" if "timestamp" in frame.columns else None
-            result = Detector("series", time=time_name).fit(training).assess(test)
-            rates.append([result.flagged[~labels].mean(), result.flagged[labels].mean()])
-            arrays = (x.drop("timestamp", strict=False).to_numpy() * 1.0 for x in (training, test))
-            scores = {"oddbits": result.score, **dict(score_baselines(*arrays))}
-            if index % 2:
-                scores["oddbits, other files"] = result.score
-            for name, score in scores.items():
-                pair = roc_auc_score(labels, score), average_precision_score(labels, score)
-                metrics[name][directory.name].append(np.array(pair))
-        (false_alarms, recall), median = np.mean(rates, axis=0), np.median(rates, axis=0)[0]
-        print(f"{directory.name}: false alarms {false_alarms:.1%} (median {median:.1%})", end="")
-        print(f", recall {recall:.1%}")
-    for name, collections in metrics.items():
-        means = [np.mean(pairs, axis=0) for pairs in collections.values()]
-        cells = (
-            f"{auroc:.3f} / {precision:.3f}" for auroc, precision in [*means, np.mean(means, 0)]
+    rankings, rates, counts = defaultdict(list), defaultdict(list), defaultdict(list)
+    for collection, training, test, labels in read_files(data):
+        time_name = "timestamp" if "timestamp" in test.columns else None
+        result = Detector("series", time=time_name).fit(training).assess(test)
+        rankings[collection].append(measure_ranking(labels, result.score))
+        rates[collection].append(result.flagged[~labels].mean())
+        starts = np.array([event.start for event in result.events()], int)[:, None]
+        firsts, stops = np.flatnonzero(np.diff(np.r_[0, labels, 0])).reshape(-1, 2).T
+        is_match = (firsts <= starts) & (starts < stops + EVENT_TOLERANCE)
+        false_count, found_count = (~is_match.any(axis=1)).sum(), is_match.any(axis=0).sum()
+        counts[collection].append([false_count, (~labels).sum(), found_count, len(firsts)])
+    print_rankings("oddbits", rankings)
+    for collection, rows in counts.items():
+        false_count, normal_count, found_count, incident_count = np.sum(rows, axis=0)
+        print(
+            f"{collection}: normal rows flagged {np.mean(rates[collection]):.1%}, false events "
+            f"{1_000 * false_count / normal_count:.2f}, recall {found_count / incident_count:.3f}"
         )
-        print(f"| {name} | {' | '.join(cells)} |")
+
+
+def measure_baselines(data: Path) -> None:
+    rankings: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(dict)
+    for collection, training, test, labels in read_files(data):
+        arrays = (x.drop("timestamp", strict=False).to_numpy() * 1.0 for x in (training, test))
+        for name, score in score_baselines(*arrays):
+            rankings[name].setdefault(collection, []).append(measure_ranking(labels, score))
+    for name, metrics in rankings.items():
+        print_rankings(name, metrics)
 
 
 def generate_series(start: int, count: int, channel_count: int, seed: int) -> tuple[Array, Array]:
@@ -98,13 +121,19 @@ def generate_series(start: int, count: int, channel_count: int, seed: int) -> tu
 
 
 def measure_synthetic(_: Path) -> None:
-    for training_count, channel_count in ((2_000, 1), (5_000, 1), (5_000, 3), (20_000, 3)):
+    for training_count, channel_count in ((2_000, 1), (5_000, 3)):
         rates, found_counts, named_counts = [], np.zeros(5, int), np.zeros(5, int)
-        for seed in range(20):
+        for seed in range(SEED_COUNT):
             training = np.add(*generate_series(0, training_count, channel_count, seed))
             detector = Detector("series").fit(training)
             season, noise = generate_series(37 * seed, 20_000, channel_count, 100 + seed)
-            rates.append(detector.assess(season + noise).flagged.mean())
+            result = detector.assess(season + noise)
+            shifted = detector.assess(
+                season[:2_000] + noise[:2_000] + 0.8 * (np.arange(2_000) >= 1_000)[:, None]
+            )
+            rates.append(
+                [result.flagged.mean(), len(result.events()) / 20, shifted.flagged[1_000:].mean()]
+            )
             channel = seed % channel_count
             name, original = detector.fitted_.kind.drift_features[channel].name, season + noise
             differences = (1.2, 0.8, 2 * noise, original[999] - original, -2 * season)
@@ -113,13 +142,14 @@ def measure_synthetic(_: Path) -> None:
                 values[rows, channel] = (original + difference)[rows, channel]
                 events = detector.assess(values).events()
                 if events := [e for e in events if e.start < rows.stop and e.end >= rows.start]:
-                    reason = max(events, key=lambda event: event.count).reason
+                    reason = events[0].reason
                     found_counts[index] += 1
                     named_counts[index] += reason.startswith(f"{name}: {change}")
+        rate, event_rate, shifted_rate = np.mean(rates, axis=0)
         print(
-            f"{training_count} rows, {channel_count} channels: flagged {np.mean(rates):.2%}, "
-            f"at most {max(rates):.2%}, {np.sum(np.array(rates) > 0.015)} fits above 1.5%; found "
-            f"{found_counts}, named {named_counts}"
+            f"{training_count} rows, {channel_count} channels: flagged {rate:.2%}, false events "
+            f"{event_rate:.2f}, flagged after a shift {shifted_rate:.1%}; found {found_counts}, "
+            f"named {named_counts}"
         )
 
 
@@ -131,7 +161,9 @@ def measure_integrated(_: Path) -> None:
         "trend": lambda rng: rng.normal(steps / 300 + 3 * np.sin(steps / 15)),
     }
     for name, generate in generators.items():
-        splits = (np.split(generate(np.random.default_rng(seed)), [3_000]) for seed in range(20))
+        splits = (
+            np.split(generate(np.random.default_rng(seed)), [3_000]) for seed in range(SEED_COUNT)
+        )
         rates = [Detector("series").fit(old).assess(new).flagged.mean() for old, new in splits]
         print(f"{name}: flagged {np.mean(rates):.2%}, at most {max(rates):.2%}")
 
@@ -151,7 +183,7 @@ def measure_speed(_: Path) -> None:
     for channel_count, row_count in ((1, 500_000), (19, 100_000)):
         values = np.add(*generate_series(0, 5_000 + row_count, channel_count, 0)).round(4)
         detector = Detector("series").fit(values[:5_000])
-        for label, offset in (("normal", 0), ("all flagged", 5)):
+        for label, offset in (("normal", 0), ("shifted", 5)):
             rate = measure_rate(detector.assess, values[5_000:] + offset)
             print(f"{channel_count} channels, {label}: {rate:,.0f} rows/s")
     if find_spec("stumpy"):
@@ -174,6 +206,7 @@ def measure_speed(_: Path) -> None:
 if __name__ == "__main__":
     sections = {
         "accuracy": measure_accuracy,
+        "baselines": measure_baselines,
         "synthetic": measure_synthetic,
         "integrated": measure_integrated,
         "speed": measure_speed,

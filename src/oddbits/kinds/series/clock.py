@@ -44,6 +44,8 @@ class Clock(Stored, tag="series.clock"):
     """The last training time."""
     gap_steps: float = MIN_GAP_STEPS
     """A longer interval is a gap, which no window spans."""
+    max_interval: float = 0.0
+    """The longest training interval, in the unit of the times."""
 
     @classmethod
     def fit(cls, times: Array) -> Self:
@@ -60,7 +62,7 @@ class Clock(Stored, tag="series.clock"):
             )
             return cls()
         gap_steps = max(MIN_GAP_STEPS, 2 * float(np.quantile(intervals, 0.95)) / step)
-        return cls(step, float(times[rows[-1]]), gap_steps)
+        return cls(step, float(times[rows[-1]]), gap_steps, float(intervals.max()))
 
     def create_state(self) -> Array:
         """Return the last position and age, and the counts of rows and of decreasing times."""

@@ -74,7 +74,7 @@ class Encoder(Stored, tag="series.encoder"):
     center: Array
     scale: Array
     residual_scale: Array
-    """The root mean square of the standardised value minus the seasonal profile."""
+    """The root mean square of the standardized value minus the seasonal profile."""
     innovation_scale: Array
     """The root mean square error of the one-step forecast."""
     level_weight: Array

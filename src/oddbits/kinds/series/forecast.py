@@ -44,7 +44,7 @@ class Forecast(Model, tag="model.forecast"):
     """A predictive density of each row of a series, and the training range of its recent windows.
 
     The density of a value, given the earlier rows, is a mixture of t distributions around its
-    forecast and a point mass on the previous value, discretised to the recorded resolution. The
+    forecast and a point mass on the previous value, discretized to the recorded resolution. The
     other statistics are:
 
     - `moments_distance`, `range_distance`: the squared distance from the recent windows to the

@@ -90,7 +90,9 @@ class Series(Kind, tag="kind.series"):
     @property
     def silence_timeout(self) -> float | None:
         clock = self.encoder.clock
-        return clock.gap_steps * clock.step if clock.step and self.reader.has_timestamps else None
+        if not (clock.step and self.reader.has_timestamps):
+            return None
+        return max(clock.gap_steps * clock.step, 2 * clock.max_interval)
 
     def get_corruptions(self) -> Sequence[Corruption]:
         return [GROSS_SPIKE]

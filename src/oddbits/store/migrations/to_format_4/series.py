@@ -27,6 +27,7 @@ def _convert_encoder(state: State) -> State:
 
 
 MIGRATIONS = [
+    Migration("series.clock", "series.clock", added={"max_interval": 0.0}),
     Migration("series.reader", "series.reader", convert=_convert_reader),
     Migration(
         "series.season", "series.season", convert=_convert_season, select_tag=_select_season_tag
