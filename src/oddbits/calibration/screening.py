@@ -19,6 +19,8 @@ MIN_BLOCK_SIZE = 4
 MIN_QUIET_COUNT = 32
 SCORE_MARGIN = 6.0
 """In units of the tail's scale, so that an exponential tail exceeds it with probability e⁻⁶."""
+SCALE_ERROR = 5.0
+"""Widens the margin for a few scores in small blocks, whose tail scale is uncertain."""
 TIED_SCALE = 0.75
 """In nats. It applies if the typical tail ties, as at 0 for known log lines."""
 COUNT_MARGIN = 3.0
@@ -67,7 +69,8 @@ def find_outlying_scores(scores: Array) -> Array:
     scale = TIED_SCALE if is_tied else spread / math.log(max(size / (2 * tail_index + 1), 2))
     ranks = np.arange(1, size + 1)
     lower_ranks = np.ceil(ranks - COUNT_MARGIN * np.sqrt(ranks)).clip(1).astype(int)
-    fences = typical[lower_ranks - 1] + SCORE_MARGIN * scale
+    error_factors = 1 if is_tied else 1 + SCALE_ERROR / np.sqrt(size * ranks)
+    fences = typical[lower_ranks - 1] + SCORE_MARGIN * scale * error_factors
     is_above = scores[order] > fences
     is_outlying = np.zeros(len(scores), bool)
     is_outlying[order] = np.logical_or.accumulate(is_above[:, ::-1], 1)[:, ::-1]
