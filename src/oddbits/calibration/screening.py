@@ -69,7 +69,7 @@ def find_outlying_scores(scores: Array) -> Array:
     scale = TIED_SCALE if is_tied else spread / math.log(max(size / (2 * tail_index + 1), 2))
     ranks = np.arange(1, size + 1)
     lower_ranks = np.ceil(ranks - COUNT_MARGIN * np.sqrt(ranks)).clip(1).astype(int)
-    error_factors = 1 if is_tied else 1 + SCALE_ERROR / np.sqrt(size * ranks)
+    error_factors = 1 if is_tied else 1 + SCALE_ERROR / (math.sqrt(size) * ranks**2)
     fences = typical[lower_ranks - 1] + SCORE_MARGIN * scale * error_factors
     is_above = scores[order] > fences
     is_outlying = np.zeros(len(scores), bool)
