@@ -54,6 +54,11 @@ def test_an_outage_is_one_incident_that_alarms_within_five_rows(detector, stream
     assert (event.start_time, event.state) == (stream.time[200], "resolved")
 
 
+def test_a_gradual_change_raises_one_alarm(detector, stream):
+    stream["load"] += np.linspace(0, 15, len(stream))
+    assert len(detector.monitor(43_200).update(stream)) == 1
+
+
 @pytest.mark.parametrize("chunk_size", [7, 700])
 def test_a_missing_channel_and_a_gap_raise_alarms(detector, stream, chunk_size):
     stream.loc[50:54, "load"] = stream.loc[100:299, "load"] = np.nan

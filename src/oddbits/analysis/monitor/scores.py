@@ -8,6 +8,7 @@ import numpy as np
 from oddbits.analysis.monitor.incidents import Trigger
 from oddbits.analysis.monitor.state import StreamState
 from oddbits.calibration.conformal import compute_tie_tolerance
+from oddbits.calibration.limits import count_runs
 from oddbits.calibration.sequential import SequentialTest, estimate_block_length
 from oddbits.core.result import Result
 from oddbits.core.space import Array
@@ -67,15 +68,26 @@ class ScoreTest:
         return SequentialTest(calibration, self._run_length, seed, self._min_block_length, shift)
 
     def _compute_tested_scores(self, result: Result) -> Array:
-        """Lower each score whose p-value the kind has raised, as after a new baseline."""
-        if not self._fitted.kind.is_stateful:
+        """Return the scores, lowered where the kind follows its stream and has no flag.
+
+        Such a score is never extreme. It follows the adapted p-value only from a new baseline until
+        it is typical again, so that a change too gradual for a flag still raises an alarm.
+        """
+        if result.is_baseline is None:
             return result.score
-        calibration, scores = self._fitted.calibration, result.score.copy()
-        is_raised = result.p_value > calibration.compute_p_values(scores, result.size)
-        strata = np.where(is_raised & ~result.flagged, calibration.find_strata(result.size), -1)
+        calibration, state, scores = self._fitted.calibration, self.state, result.score.copy()
+        p_values = calibration.compute_p_values(scores, result.size)
+        baseline_ages = count_runs(~result.is_baseline, 0 if state.is_adapted else 1)
+        typical_ages = count_runs(~(p_values >= 0.5), 1 if state.is_adapted else 0)
+        is_adapted = baseline_ages <= typical_ages
+        state.is_adapted = bool(is_adapted[-1])
+        is_raised = (result.p_value > p_values) & ~result.flagged
+        strata = np.where(is_raised, calibration.find_strata(result.size), -1)
         for index, stratum in enumerate(calibration.strata):
-            ranks = (1 - result.p_value[strata == index]) * (len(stratum) - 1)
-            scores[strata == index] = stratum[ranks.astype(np.int64)]
+            rows = strata == index
+            fractions = 1 - np.where(is_adapted[rows], result.p_value[rows], 0)
+            limits = stratum[(fractions * (len(stratum) - 1)).astype(np.int64)]
+            scores[rows] = np.minimum(scores[rows], limits)
         return scores
 
     def _adapt_threshold(self, result: Result) -> Result:

@@ -37,6 +37,8 @@ class StreamState:
     """By drift feature, the number of latest samples that lack it."""
     last_seconds: float = math.nan
     """The timestamp of the latest sample, or NaN if its successor is already reported as late."""
+    is_adapted: bool = False
+    """Whether the kind has adopted a baseline at which the scores are not typical."""
     window: list[list[float]] = field(default_factory=list)
     """The latest scores of each stratum, against which an adaptive monitor ranks new ones."""
     pending: list[tuple[float, float]] = field(default_factory=list)
