@@ -127,7 +127,7 @@ def measure_outages() -> None:
     for name, draw in PROCESSES.items():
         delays: dict[int, list[float]] = {run_length: [] for run_length in run_lengths}
         false_counts = dict.fromkeys(run_lengths, 0)
-        for seed in range(10):
+        for seed in range(3):
             values = 100 + 30 * np.sin(2 * np.pi * indices / 1_440)
             values += 3 * draw(np.random.default_rng(seed), indices.shape)
             detector = Detector("series").fit(values[:7_200])
@@ -141,7 +141,7 @@ def measure_outages() -> None:
             print(
                 f"{name} noise, run length {run_length:,}: median delay "
                 f"{np.median(delays[run_length]):g}, longest {max(delays[run_length]):g}, "
-                f"{false_counts[run_length]} false alarms in 200,000 rows",
+                f"{false_counts[run_length]} false alarms in 60,000 rows",
                 flush=True,
             )
 

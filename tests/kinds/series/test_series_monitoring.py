@@ -54,16 +54,17 @@ def test_an_outage_is_one_incident_that_alarms_within_five_rows(detector, stream
     assert (event.start_time, event.state) == (stream.time[200], "resolved")
 
 
-def test_a_gradual_change_raises_one_alarm(detector, stream):
+def test_a_gradual_change_raises_an_alarm_and_hides_no_outage(detector, stream):
     stream["load"] += np.linspace(0, 15, len(stream))
-    assert len(detector.monitor(43_200).update(stream)) == 1
+    stream.loc[670:, "load"] = 0
+    gradual, outage = detector.monitor(43_200).update(stream)
+    assert gradual.index < 670 < outage.index < 680
 
 
 @pytest.mark.parametrize("chunk_size", [7, 700])
 def test_a_missing_channel_and_a_gap_raise_alarms(detector, stream, chunk_size):
     stream.loc[50:54, "load"] = stream.loc[100:299, "load"] = np.nan
     stream, monitor, alarms = stream.drop(range(480, 600)), detector.monitor(43_200), []
-    monitor.silence_timeout = 300
     for start in range(0, len(stream), chunk_size):
         alarms += monitor.update(stream[start : start + chunk_size])
     assert [(alarm.start, alarm.index, alarm.reason) for alarm in alarms] == [
@@ -75,7 +76,6 @@ def test_a_missing_channel_and_a_gap_raise_alarms(detector, stream, chunk_size):
 
 def test_silence_raises_one_alarm_by_the_clock(detector, stream):
     monitor = detector.monitor(43_200)
-    monitor.silence_timeout = 300
     assert monitor.update(stream[:100]) == monitor.report_silence(120) == []
     (alarm,) = monitor.report_silence(3_600)
     assert (alarm.start_time, monitor.is_alarming) == (stream.time[99], True)

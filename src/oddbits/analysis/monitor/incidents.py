@@ -39,8 +39,15 @@ class IncidentTracker:
         """Add a flagged sample."""
         self.flags.append(flag)
         del self.flags[:-MAX_FLAG_COUNT]
-        if self.merger.open_events:
-            self.merger.add_flag(flag, may_open=False)
+        merger, owners = self.merger, self.merger.numbers_by_key
+        if event := merger.open_events.get(owners.get("", -1)):
+            # A lasting rise of the scores must not hide a later fault with one of its earlier keys.
+            is_idle = flag.position > event.end_position or merger.seconds > event.end_seconds
+            for key in filter(None, flag.keys if is_idle else ()):
+                if owners.get(key) == event.number:
+                    del owners[key]
+        if merger.open_events:
+            merger.add_flag(flag, may_open=False)
 
     def add_trigger(self, trigger: Trigger, first: Flag, last: Flag) -> OpenEvent:
         """Return the event that `trigger` opens or extends, given its `first` and `last` sample."""
