@@ -7,8 +7,10 @@ from oddbits.core.events import Event, EventMerger, Flag, OpenEvent
 
 MAX_FLAG_COUNT = 128
 MAX_CLOSED_COUNT = 100
+MAX_BURST_LENGTH = 20
+"""For this many samples after an alarm, another trigger joins its incident."""
 REPEAT_WINDOW_LENGTH = 10
-MIN_REPEAT_COUNT = 5
+MIN_REPEAT_COUNT = 3
 """During an incident, a key opens another once it has this many flags in that many samples."""
 
 
@@ -62,7 +64,7 @@ class IncidentTracker:
                 if flag.position >= trigger.start and not trigger.keys:
                     merger.add_keys(event, [key for key in flag.keys if key not in owners])
                     merger.extend_event(event, flag)
-            event.burst_end_position = last.position + trigger.hold_length
+            event.burst_end_position = last.position + min(trigger.hold_length, MAX_BURST_LENGTH)
         if new_keys:
             merger.add_keys(event, new_keys)
         if not trigger.keys and owners.get("") != event.number:
