@@ -57,8 +57,8 @@ def test_an_outage_is_one_incident_that_alarms_within_five_rows(detector, stream
 def test_a_gradual_change_raises_an_alarm_and_hides_no_outage(detector, stream):
     stream["load"] += np.linspace(0, 15, len(stream))
     stream.loc[670:, "load"] = 0
-    gradual, outage = detector.monitor(43_200).update(stream)
-    assert gradual.index < 670 < outage.index < 680
+    gradual, *_, outage = detector.monitor(43_200).update(stream)
+    assert gradual.index < 670 < outage.index < 675
 
 
 @pytest.mark.parametrize("chunk_size", [7, 700])
