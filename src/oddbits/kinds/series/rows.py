@@ -132,7 +132,8 @@ def _sort_rows(chunks: list[Rows]) -> Rows:
     """Join chunks that are newest first, and sort them by time."""
     ids, times, values = (np.concatenate([rows[field] for rows in chunks]) for field in range(3))
     order = np.lexsort([-np.arange(len(ids)), fill_missing_times(times[:, 0])])
-    ranks, errors = order.argsort(), {}
+    ranks = order.argsort()
+    errors: dict[int, str] = {}
     for rows in chunks:
         errors |= {int(ranks[row]): text for row, text in rows.errors.items()}
         ranks = ranks[len(rows.ids) :]

@@ -157,7 +157,7 @@ def _select_time_fields(
 
 def _is_ordered(steps: Array) -> bool:
     signs = np.sign(steps[steps != 0])
-    return len(signs) > 0 and abs(signs.mean()) >= 2 * MIN_ORDERED_FRACTION - 1
+    return bool(len(signs) and abs(signs.mean()) >= 2 * MIN_ORDERED_FRACTION - 1)
 
 
 def _validate_channel_count(count: int, excluded: Mapping[str, str]) -> None:

@@ -18,7 +18,7 @@ WEIGHTS = {
     "log_energy_16": 1.0,
     "log_energy_64": 0.25,
     "novelty_squared": 3.0,
-    "activity": 6.0,
+    "activity": 13.0,
 }
 STEPS = {
     "novelty": [10.0, 1.5, 16.0, 4.0],
