@@ -206,6 +206,12 @@ def generate_series(count, seed, is_outlier=False):
     return pd.DataFrame({"time": times, "load": values[:, 0], "heat": values[:, 1]})
 
 
+def generate_daily_series(count, seed, is_outlier=False):
+    """The same with a daily season in one channel."""
+    frame = generate_series(count, seed, is_outlier)
+    return frame.assign(load=frame["load"] + np.arange(count) % 24 // 6)
+
+
 def generate_vectors(count, seed, is_outlier=False):
     return samples.generate_vectors(count, seed, center_seed=int(is_outlier), width=12).round(3)
 
@@ -230,6 +236,7 @@ DEFAULT_CASES = {
     "table-array": (generate_array, 600, {"kind": "table"}),
     "table-daily": (generate_daily_table, 480, {"kind": "table"}),
     "series": (generate_series, 600, {"kind": "series", "time": "time"}),
+    "series-daily": (generate_daily_series, 600, {"kind": "series", "time": "time"}),
     "embedding": (generate_vectors, 300, {"kind": "embedding"}),
     "text-lengths": (generate_text, 2_500, {"kind": "text"}),
     "text-column": (generate_text_table, 300, {"kind": "text", "column": "message"}),
