@@ -3,12 +3,12 @@
 import json
 import socket
 import threading
-import time
 from contextlib import chdir, contextmanager
 
 import httpx
 import pytest
 import uvicorn
+from programs import wait_until
 from prometheus_client.parser import text_string_to_metric_families
 
 from oddbits.cli import run
@@ -47,15 +47,6 @@ def get_metric(client, name, **labels):
 
 def wait_for_metric(client, expected, name, **labels):
     wait_until(lambda: get_metric(client, name, **labels) == expected)
-
-
-def wait_until(get_value, timeout_seconds=60):
-    """Return the first true value of `get_value`."""
-    deadline = time.monotonic() + timeout_seconds
-    while not (value := get_value()):
-        assert time.monotonic() < deadline, f"no true value within {timeout_seconds} seconds"
-        time.sleep(0.02)
-    return value
 
 
 def assert_requests_continue_one_stream(client, detector, items):

@@ -1,15 +1,14 @@
 """Delivery of incidents to servers that each test starts on 127.0.0.1."""
 
 import json
-import shutil
 import socket
-import subprocess
 import threading
-from contextlib import chdir, contextmanager
+from contextlib import chdir
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import samples
+from programs import require_program, start_program
 from serving import score, start_server, wait_for_metric, wait_until
 
 from oddbits import Detector
@@ -18,7 +17,6 @@ from oddbits.analysis.monitor.streams import MonitorSettings
 from oddbits.cli import run
 from oddbits.cli.commands import monitor as monitor_command
 
-PROGRAM = shutil.which("prometheus-alertmanager") or shutil.which("alertmanager")
 CONFIGURATION = """
 route:
   {{receiver: test, group_by: [incident], group_wait: 0s, group_interval: 200ms,
@@ -54,25 +52,20 @@ def receiver():
         server.shutdown()
 
 
-@contextmanager
-def start_alertmanager(port, webhook_port, directory):
+def start_alertmanager(program, port, webhook_port, directory):
     (path := directory / "alertmanager.yml").write_text(CONFIGURATION.format(port=webhook_port))
     arguments = [f"--config.file={path}", f"--storage.path={directory}/data"]
     arguments += [f"--web.listen-address=127.0.0.1:{port}", "--cluster.listen-address="]
-    with subprocess.Popen([PROGRAM, *arguments], stderr=subprocess.DEVNULL) as process:
-        try:
-            yield
-        finally:
-            process.kill()
+    return start_program([program, *arguments])
 
 
-@pytest.mark.skipif(not PROGRAM, reason="needs Prometheus Alertmanager")
 def test_incidents_reach_an_alertmanager_that_starts_late(detector, receiver, tmp_path):
     def get_statuses():
         alerts = [alert for *_, body in receiver.requests for alert in body["alerts"]]
         assert all("weight" in alert["annotations"]["summary"] for alert in alerts)
         return {(alert["labels"]["stream"], alert["status"]) for alert in alerts}
 
+    program = require_program("prometheus-alertmanager", "alertmanager")
     inliers, outliers = (
         json.loads(rows.to_json(orient="records"))
         for rows in (samples.generate_table(40, 1), samples.generate_outliers("table", 10))
@@ -86,7 +79,7 @@ def test_incidents_reach_an_alertmanager_that_starts_late(detector, receiver, tm
         score(client, outliers, stream="current")
         wait_for_metric(client, 2, "alerts_pending")
         reservation.close()
-        with start_alertmanager(port, receiver.server_port, tmp_path):
+        with start_alertmanager(program, port, receiver.server_port, tmp_path):
             wait_until(lambda: len(get_statuses()) == 3)
             assert ("current", "resolved") not in get_statuses()
             client.delete("/v1/monitor?stream=current")

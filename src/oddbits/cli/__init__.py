@@ -14,6 +14,7 @@ from oddbits.cli import commands
 from oddbits.cli.terminal import Terminal
 from oddbits.core.errors import OddbitsError
 from oddbits.core.progress import use_reporter
+from oddbits.io.urls import remove_secrets
 
 ERROR_EXIT_CODE = 2
 GC_THRESHOLD = 100_000
@@ -71,7 +72,7 @@ def run(arguments: list[str]) -> int:
         message = "out of memory; use --sample to fit on fewer samples"
     except OddbitsError as error:
         message = str(error)
-    terminal.print_stderr(f"oddbits: {' '.join(message.splitlines())}")
+    terminal.print_stderr(f"oddbits: {remove_secrets(' '.join(message.splitlines()))}")
     return ERROR_EXIT_CODE
 
 

@@ -11,6 +11,7 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import AnomalyMap
 from oddbits.io.files import write_atomically
 from oddbits.io.images.color import to_pil_image
+from oddbits.io.urls import reject_url
 from oddbits.numerics.resampling import resize_map
 from oddbits.pipeline.stream import ChunkResult
 from oddbits.report.gallery import PALETTES, draw_overlay
@@ -23,6 +24,7 @@ MAX_BITS = 12
 
 def validate_map_directory(directory: Path, data: str) -> None:
     """Raise `OddbitsError` if the maps would be read as images of `data` in the next run."""
+    reject_url(directory, "the directory of the maps")
     if Path(data).is_dir() and directory.resolve().is_relative_to(Path(data).resolve()):
         raise OddbitsError(f"{directory} would be read as part of {data}; choose another path")
 

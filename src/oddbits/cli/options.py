@@ -9,13 +9,16 @@ __lazy_modules__ = ["oddbits.pipeline", "oddbits.pipeline.parameters"]
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import click
 
+from oddbits.cli.remote import download_data
 from oddbits.core.device import use_device
 from oddbits.core.options import FitOptions, InputOptions, ReadOptions
+from oddbits.core.query import QueryOptions
 from oddbits.pipeline import DetectorConfig, FittedDetector
 from oddbits.pipeline.parameters import build_fit_arguments
 
@@ -163,7 +166,9 @@ monitoring = _combine_options(
     ),
 )
 
-reading = _derive_options(InputOptions)
+_input_options = _combine_options(_derive_options(InputOptions), _derive_options(QueryOptions))
+reading = _combine_options(_input_options, download_data)
+polling = _combine_options(_input_options, partial(download_data, polls=True))
 
 fitting = _combine_options(
     click.option(

@@ -5,11 +5,13 @@ import stat
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TextIO
 
 from oddbits.core.errors import OddbitsError
-from oddbits.io.sources import resolve_location
+from oddbits.io.objects import ObjectLocation
+from oddbits.io.sources import RemoteSources, resolve_location
+from oddbits.io.urls import get_url
 
 REPORT_SUFFIXES = ("", ".html", ".htm")
 
@@ -30,7 +32,16 @@ def validate_outputs(
     for output in filter(None, (*outputs, report)):
         if output.exists() and not output.is_file():  # A pipe or a device is never replaced.
             continue
-        if not output.resolve().parent.is_dir():
+        if url := get_url(output):
+            ObjectLocation(url)  # Validates the URL and the extra.
+        location = PurePosixPath(url or output.resolve())
+        for data in inputs:
+            if isinstance(data, RemoteSources) and location.full_match(data.pattern):
+                name = url or output
+                raise OddbitsError(
+                    f"{name} would replace or join the input {data}; write elsewhere"
+                )
+        if not url and not output.resolve().parent.is_dir():
             raise OddbitsError(f"cannot write {output}: its directory does not exist")
         if output.resolve() in resolved_paths or _is_input(_get_file_id(output), inputs):
             raise OddbitsError(f"{output} is also an input or another output; choose another path")

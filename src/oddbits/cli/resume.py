@@ -111,14 +111,15 @@ class ResumingReader:
         by_path = {position.path: position for position in self._positions}
         changed: dict[str, Source] = {}
         for source in sources:
-            position = by_path.get(path := str(source.path.resolve()))
+            position = by_path.get(path := source.url or str(source.path.resolve()))
             if not position or position.file_version != _get_file_version(source.path):
                 changed[path] = source
+        listed_paths = {PIPE_PATH, *(source.url for source in sources)}
         matches, orphans = {}, []
         for path, position in by_path.items():
             if path in changed and _find_prefix(changed[path], [position]):
                 matches[path] = position
-            elif path in changed or not (path == PIPE_PATH or Path(path).exists()):
+            elif path in changed or not (path in listed_paths or Path(path).exists()):
                 orphans.append(position)
         lost_ids = set(map(id, orphans))
         for path, source in changed.items():
@@ -193,7 +194,7 @@ def _open_snapshot(source: Source) -> Iterator[tuple[Source, tuple[int, int] | N
     size, modification_time = version = _get_file_version(source.path)
     is_active = time.time() - modification_time / 1e9 < ACTIVE_FILE_SECONDS
     is_document = source.path.suffix.lower() in (*COMPRESSIONS, ".json")
-    if not is_active or is_document or b"\0" in source.head:
+    if not is_active or is_document or source.url or b"\0" in source.head:
         yield source, version
         return
     with tempfile.TemporaryDirectory() as directory:

@@ -20,6 +20,7 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.result import Result
 from oddbits.core.space import Array
 from oddbits.io.files import COMPRESSIONS, get_suffix, is_pipe, open_output
+from oddbits.io.urls import reject_url
 
 FORMULA_PATTERN = r"^(?:\s*[=@]|\s+[+\-]|[\t\r]|[+\-](?:$|[0-9.]*[^0-9.]))"
 """The start of a text that a spreadsheet evaluates, unless it is a signed number."""
@@ -79,6 +80,7 @@ def open_result_file(path: Path) -> Iterator[ResultWriter]:
 @contextmanager
 def open_journal(path: Path, append: bool) -> Iterator[ResultWriter]:
     """Like `open_result_file`, but write in place, so that each write completes the file."""
+    reject_url(path, "a file that grows while the command runs")
     separator, compression = _get_separator(path), COMPRESSIONS.get(path.suffix.lower())
     with path.open("ab" if append else "wb") as file:
 

@@ -207,6 +207,11 @@ class StreamMixin:
         return iter(())
 
     @property
+    def step_seconds(self) -> float | None:
+        """The seconds between consecutive samples, if they are regular."""
+        return None
+
+    @property
     def silence_timeout(self) -> float | None:
         """The seconds without a sample after which data is missing, if samples are regular."""
         return None

@@ -40,6 +40,11 @@ def use_reporter[T: ProgressReporter](reporter: T) -> Iterator[T]:
         _reporter.reset(token)
 
 
+def get_reporter() -> ProgressReporter:
+    """Return the current reporter."""
+    return _reporter.get()
+
+
 def warn(message: str) -> None:
     """Send a one-line warning to the current reporter."""
     _reporter.get().warn(message)

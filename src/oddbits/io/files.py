@@ -1,20 +1,22 @@
 """Listing of input files, and atomic writing of output files."""
 
-__lazy_modules__ = ["xopen"]
+__lazy_modules__ = ["oddbits.io.objects", "xopen"]
 
 import os
 import secrets
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from xopen import xopen
 
 from oddbits.core.errors import OddbitsError
+from oddbits.io.objects import ObjectLocation
+from oddbits.io.urls import get_url
 
 COMPRESSIONS: dict[str, Any] = {
     **dict.fromkeys([".gz", ".gzip", ".bgz"], "gz"),
@@ -83,8 +85,33 @@ def list_files(directory: Path) -> list[Path]:
 
 
 @contextmanager
+def open_local_copy(location: str | os.PathLike[str]) -> Iterator[Path | None]:
+    """Yield the path of a file or of a temporary copy of an object, or None if there is none."""
+    if url := get_url(location):
+        with ObjectLocation(url).open_download() as path:
+            yield path
+    else:
+        yield Path(location) if Path(location).is_file() else None
+
+
+def get_file_version(path: Path) -> Hashable:
+    """Return a value that changes when a file or an object is replaced, or None if it is absent."""
+    with suppress(OSError, OddbitsError):
+        if url := get_url(path):
+            metadata = ObjectLocation(url).find_object()
+            return metadata and (metadata["e_tag"], metadata["last_modified"], metadata["size"])
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
+
+
+@contextmanager
 def write_atomically(target: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Open a temporary file that replaces `target` once it is complete and synced to disk."""
+    if url := get_url(target):
+        with ObjectLocation(url).open_upload() as upload:
+            yield upload
+        return
     path = Path(target)
     if path.exists() and not path.is_file():  # A pipe or a device is written in place.
         with path.open("wb") as stream:

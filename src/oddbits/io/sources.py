@@ -15,6 +15,7 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.progress import warn
 from oddbits.io.files import COMPRESSIONS, get_suffix, is_path_input, is_pipe, list_files
 from oddbits.io.text import open_binary, open_text
+from oddbits.io.urls import get_scheme, get_url
 
 HEAD_SIZE = 1 << 17
 """The length of a source's head, in bytes or characters."""
@@ -37,6 +38,8 @@ class Source:
     root: Path
     """The directory that was listed, or else the file's parent."""
     origin: Literal["file", "directory", "glob", "pipe"] = "file"
+    url: str = ""
+    """The URL without credentials, if `path` is a temporary copy of it."""
 
     @property
     def suffix(self) -> str:
@@ -130,6 +133,19 @@ class Sources:
         return self.name
 
 
+@dataclass(frozen=True)
+class RemoteSources(Sources):
+    """The temporary copy of what a URL names. `name` has no credentials."""
+
+    local_path: Path
+    """The file or directory that holds the copy."""
+    pattern: str
+    """A glob pattern of the URLs or files that were read, which no output may match."""
+
+    def __fspath__(self) -> str:
+        return str(self.local_path)
+
+
 def resolve_sources(
     data: Any, strings_are_samples: bool = False, keep_missing: bool = False
 ) -> Sources | None:
@@ -169,10 +185,15 @@ def resolve_location(data: Any) -> Sources | None:
 
 
 def _resolve_item(item: Any, keep_missing: bool) -> Iterator[Source]:
-    """Yield the sources of one location. This is the only function that interprets a location."""
+    """Yield the sources of one local location. `io.remote` has already downloaded any URL."""
     if isinstance(item, Source):
         yield item
         return
+    if url := get_url(item):
+        raise OddbitsError(
+            f"a URL ({get_scheme(url)}://) is read only as the whole data argument, not from a "
+            "list; for text, logs or DNA, pass it as Path(url)"
+        )
     path = Path(item)
     if str(item) != "-" and path.is_file():
         yield Source(path, path.as_posix(), path.parent)
@@ -181,19 +202,20 @@ def _resolve_item(item: Any, keep_missing: bool) -> Iterator[Source]:
     elif path.is_dir():
         if not (files := list_files(path)):
             raise OddbitsError(f"{path} holds no files")
-        yield from _create_sources(files, path, "directory")
+        yield from create_sources(files, path, "directory")
     elif files := list(filter(Path.is_file, map(Path, glob.iglob(str(path), recursive=True)))):  # noqa: PTH207
         root = Path(os.path.commonpath({file.parent for file in files}))
-        yield from _create_sources(files, root, "glob")
+        yield from create_sources(files, root, "glob")
     elif keep_missing:
         yield Source(path, path.as_posix(), path.parent)
     else:
         raise OddbitsError(f"{path} does not exist")
 
 
-def _create_sources(
+def create_sources(
     files: list[Path], root: Path, origin: Literal["directory", "glob"]
 ) -> Iterator[Source]:
+    """Yield the listed `files` below `root` in reading order."""
     depth = len(root.parts)  # `relative_to` is as slow as decoding a small image.
     for file in sorted(files, key=_get_rotation_key):
         yield Source(file, "/".join(file.parts[depth:]), root, origin)

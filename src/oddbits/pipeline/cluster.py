@@ -22,6 +22,7 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import Chunk
 from oddbits.core.options import ReadOptions
 from oddbits.core.progress import WarningCollector, report_progress, use_reporter, warn
+from oddbits.io.sources import RemoteSources
 from oddbits.pipeline.stream import ChunkResult, ChunkScorer
 
 SINGLE_THREAD_ENVIRONMENT = dict.fromkeys(
@@ -92,7 +93,10 @@ def run_on_cluster(
     """
     plugin_name, fitted = f"oddbits-{secrets.token_hex(8)}", scorer.fitted
     options = replace(fitted.resolve_options(options), mate=_make_absolute(options.mate))
-    partitions = fitted.kind.partition(_make_absolute(data), options)
+    if isinstance(data, RemoteSources) and not isinstance(client.cluster, LocalCluster):
+        partitions = [data]  # Another machine cannot read the temporary copy.
+    else:
+        partitions = fitted.kind.partition(_make_absolute(data), options)
     is_partitioned = len(partitions) > 1
     inputs = partitions if is_partitioned else fitted.read(data, options)
     sample_count = 0
@@ -161,4 +165,4 @@ def _translate_errors() -> Iterator[None]:
 def _make_absolute(data: Any) -> Any:
     """Make a path absolute, since workers have their own working directories."""
     is_path = isinstance(data, str | os.PathLike) and str(data) != "-"
-    return Path(data).absolute() if is_path else data
+    return Path(data).absolute() if is_path and not isinstance(data, RemoteSources) else data

@@ -1,5 +1,6 @@
 """The scoring loop that every entry point calls."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -67,7 +68,7 @@ def run_locally(
     """
     fitted = scorer.fitted
     chunks = fitted.read(data, options)
-    is_file = isinstance(data, str | Path) and Path(data).is_file()
+    is_file = isinstance(data, str | os.PathLike) and Path(data).is_file()
     reads_ahead = is_file or _count_samples(data) >= min_overlapped_count
     first_chunks = list(islice(chunks, 2 if reads_ahead else 0))
     chunks = chain(first_chunks, chunks)

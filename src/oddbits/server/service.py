@@ -5,12 +5,13 @@ import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager
 from typing import Any, NamedTuple
 
 from oddbits.analysis.monitor import Monitor
 from oddbits.core.errors import OddbitsError
 from oddbits.core.events import Event
+from oddbits.io.files import get_file_version
 from oddbits.server.items import create_probe_items, get_item_key
 from oddbits.server.scorer import Scorer, logger
 from oddbits.server.settings import Settings
@@ -47,7 +48,7 @@ class Service:
         self.settings, self.reload_counts = settings, Counter(success=0, failure=0)
         self.is_model_current = True
         """Whether the model file's latest version was loaded."""
-        self._file_version = self._get_file_version()
+        self._file_version = get_file_version(settings.model_path)
         self.clients = ClientStreams(self._load_monitor(), settings, write_events)
         self.streams, self.load_time = self.clients.streams, time.time()
         self.save_error, self._next_save_time = "", 0.0
@@ -123,7 +124,8 @@ class Service:
     async def _poll_files(self) -> None:
         while True:
             await asyncio.sleep(self.settings.reload_interval_seconds)
-            if (version := self._get_file_version()) != self._file_version:
+            version = await asyncio.to_thread(get_file_version, self.settings.model_path)
+            if version != self._file_version:
                 self._file_version = version
                 await self._reload_model()
             await self.run_in_worker(self._maintain_streams)
@@ -140,12 +142,6 @@ class Service:
             logger.info("Reloaded %s.", self.settings.model_path)
             self.is_model_current, self.load_time = True, time.time()
         self.reload_counts["success" if self.is_model_current else "failure"] += 1
-
-    def _get_file_version(self) -> Hashable:
-        with suppress(OSError):
-            status = self.settings.model_path.stat()
-            return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        return None
 
     def _load_monitor(self) -> Monitor:
         prototype = self.settings.monitor.create_monitor(load(self.settings.model_path))

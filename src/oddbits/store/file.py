@@ -13,7 +13,8 @@ import safetensors.numpy
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.space import Array
-from oddbits.io.files import write_atomically
+from oddbits.io.files import open_local_copy, write_atomically
+from oddbits.io.urls import get_url
 from oddbits.pipeline import FittedDetector
 from oddbits.store.legacy.parameters import recover_parameters
 from oddbits.store.migrations import FORMAT
@@ -38,7 +39,11 @@ def save(fitted: FittedDetector, path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> FittedDetector:
     """Read a model file of any released format, or raise `OddbitsError` if it is invalid."""
-    version, payload = _read_payload(Path(path))
+    name = get_url(path) or str(path)
+    with open_local_copy(path) as file:
+        if file is None:
+            raise OddbitsError(f"there is no model file at {name}")
+        version, payload = _read_payload(file, name)
     try:
         arrays = safetensors.numpy.load(payload)
         tree = json.loads(arrays.pop("tree").tobytes())
@@ -51,26 +56,24 @@ def load(path: str | os.PathLike[str]) -> FittedDetector:
     except OddbitsError:
         raise
     except Exception as error:  # Another program can write any content with a valid checksum.
-        raise OddbitsError(f"{path} is not a valid model file: {error!r}") from error
+        raise OddbitsError(f"{name} is not a valid model file: {error!r}") from error
     return fitted
 
 
-def _read_payload(path: Path) -> tuple[int, bytes]:
-    if not path.is_file():
-        raise OddbitsError(f"there is no model file at {path}")
+def _read_payload(path: Path, name: str) -> tuple[int, bytes]:
     with path.open("rb") as stream:
         magic, version, checksum = HEADER.unpack(stream.read(HEADER.size).ljust(HEADER.size))
         if magic != MAGIC:
-            raise OddbitsError(f"{path} is not an oddbits model file")
+            raise OddbitsError(f"{name} is not an oddbits model file")
         if not 1 <= version <= FORMAT:
             raise OddbitsError(
-                f"{path} has format {version}, and this release reads formats 1 to {FORMAT}: "
+                f"{name} has format {version}, and this release reads formats 1 to {FORMAT}: "
                 "it is damaged, or needs a later release"
             )
-        _validate_size(path, path.stat().st_size)
+        _validate_size(name, path.stat().st_size)
         payload = stream.read()
     if hashlib.sha256(payload).digest() != checksum:
-        raise OddbitsError(f"{path} is damaged or truncated: its checksum does not match")
+        raise OddbitsError(f"{name} is damaged or truncated: its checksum does not match")
     return version, payload
 
 

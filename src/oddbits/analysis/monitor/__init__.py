@@ -24,6 +24,7 @@ from oddbits.core.kind import Chunk
 from oddbits.core.options import ReadOptions
 from oddbits.core.result import Result
 from oddbits.core.space import Array
+from oddbits.io.remote import download_arguments
 from oddbits.pipeline import FittedDetector, score_stream
 from oddbits.pipeline.stream import ChunkResult, ChunkScorer, Executor, run_locally
 
@@ -222,12 +223,13 @@ class Monitor:
 
     def _add_data(self, data: Any, values: dict[str, Any]) -> Iterator[Update]:
         values = {"stream_state": self.state.stream_state, **values}
-        if self._convert_input:
-            data, options = self._convert_input(data, values)
-        else:
-            options = ReadOptions(**values)
-        for result, features in self.score(data, options):
-            yield self.add_result(result, features)
+        with download_arguments([data], values, self.fitted.kind) as ([data], values):
+            if self._convert_input:
+                data, options = self._convert_input(data, values)
+            else:
+                options = ReadOptions(**values)
+            for result, features in self.score(data, options):
+                yield self.add_result(result, features)
 
     def _set_state(self, state: StreamState | None) -> None:
         self._test = ScoreTest(self.fitted, self.run_length, self.adaptive, state)

@@ -21,6 +21,7 @@ from oddbits.calibration.sequential import SequentialState
 from oddbits.core.errors import OddbitsError
 from oddbits.core.events import Flag
 from oddbits.io.files import write_atomically
+from oddbits.io.urls import reject_url
 
 
 @dataclass
@@ -61,6 +62,8 @@ class Position:
     """The size and modification time of the file, once all of it is consumed."""
     stream_state: dict[str, Any] | None = None
     """The state before the first sample, from which a stateful kind reads the input again."""
+    next_time: int = 0
+    """For Prometheus, the first time that has not been read, in milliseconds since 1970."""
 
 
 @dataclass
@@ -85,6 +88,7 @@ class StateFile:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        reject_url(path, "the state file")
         self.path = Path(path).resolve()
         self.content: SavedState | None = None
         self._digest = b""

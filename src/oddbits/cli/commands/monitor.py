@@ -3,6 +3,7 @@ __lazy_modules__ = [
     "oddbits.analysis.monitor.streams",
     "oddbits.cli.events",
     "oddbits.cli.paths",
+    "oddbits.cli.polling",
     "oddbits.cli.resume",
     "oddbits.io.sources",
     "oddbits.store",
@@ -24,10 +25,13 @@ from oddbits.analysis.monitor.streams import MonitorSettings, StreamSet
 from oddbits.cli import options
 from oddbits.cli.events import open_event_journal
 from oddbits.cli.paths import validate_outputs, validate_stdout
+from oddbits.cli.polling import poll_server
 from oddbits.cli.resume import ResumingReader
 from oddbits.cli.terminal import Terminal
 from oddbits.core.errors import OddbitsError
+from oddbits.core.query import QueryOptions
 from oddbits.io.sources import resolve_sources
+from oddbits.io.urls import get_url
 from oddbits.store import load
 
 POLL_INTERVAL_SECONDS = 1
@@ -40,7 +44,7 @@ DELIVERY_TIMEOUT_SECONDS = 10
 @click.option(
     "--replay", is_flag=True, help="The pipe repeats the last one, so skip what --state has seen."
 )
-@options.reading
+@options.polling
 @click.pass_obj
 def command(
     terminal: Terminal,
@@ -53,18 +57,19 @@ def command(
     events: Path | None,
     alertmanager: str | None,
     replay: bool,
+    query_options: QueryOptions,
     **values: Any,
 ) -> None:
     """Watch the stream DATA, and print an alarm as a line of JSON when an incident opens.
 
     DATA may be - for standard input. With --state, a later run continues the stream, and reads only
-    what was added to each file.
+    what was added to each file. A Prometheus server is polled from --start, by default now, until
+    --end or until the command is stopped.
     """
     validate_outputs([model, data, values["mate"]], state, events)
     validate_stdout([state, events])
-    sources = resolve_sources(data)
-    assert sources is not None
-    if replay and not (state and sources.is_pipe):
+    sources = None if get_url(data) else resolve_sources(data)
+    if replay and not (state and sources and sources.is_pipe):
         raise OddbitsError("--replay needs --state, and a pipe or - as DATA")
     terminal.shows_progress &= not terminal.is_interactive
     settings = MonitorSettings(run_length, adaptive, state, silence, alertmanager)
@@ -81,12 +86,18 @@ def command(
     with streams.open(), open_event_journal(events) as write_events:
         monitor = streams.get_monitor("")
         # Without a stream state, the end of a file is the end of the stream.
-        stream_state = monitor.state.stream_state if state or sources.is_pipe else None
+        is_live = not sources or sources.is_pipe
+        stream_state = monitor.state.stream_state if state or is_live else None
         read_options = options.create_read_options(
             monitor.fitted, stream_state=stream_state, **values
         )
         reader = ResumingReader(monitor, streams.saved.positions, read_options)
-        if sources.is_pipe:
+        if not sources:
+            points = poll_server(
+                data, query_options, monitor, streams.saved.positions, read_options
+            )
+            _add_chunks(streams, points, is_live=True)
+        elif sources.is_pipe:
             _add_chunks(streams, reader.read_pipe(data, replay), is_live=True)
         else:
             chunks = reader.read_files(sources) if state else monitor.score(data, read_options)

@@ -28,6 +28,7 @@ from oddbits.io.tables.nested import list_named_columns
 from oddbits.io.tables.ordering import sort_by_time
 from oddbits.io.tables.parquet import ParquetFile
 from oddbits.io.tables.pipe import open_pipe
+from oddbits.io.tables.prometheus import PrometheusFile, is_range_response
 from oddbits.io.tables.source import TableSource, validate_column_count
 from oddbits.io.tables.textfile import TextFile
 
@@ -171,6 +172,8 @@ def _open_file(
     partition: TablePartition, options: ReadOptions, known_names: Sequence[str], name: str = ""
 ) -> TableFile:
     reader = _READERS.get(detect_storage_format(partition.path), DelimitedFile)
+    if reader is JsonFile and is_range_response(partition.path):
+        reader = PrometheusFile
     return reader(name or str(partition.path), partition, options, known_names)
 
 

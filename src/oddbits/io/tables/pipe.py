@@ -15,6 +15,7 @@ from oddbits.io.pipes import has_ended, read_available
 from oddbits.io.tables.delimited import DelimitedFile
 from oddbits.io.tables.file import TableFile
 from oddbits.io.tables.names import match_columns
+from oddbits.io.tables.prometheus import is_response_head
 from oddbits.io.tables.textfile import MAX_LINE_LENGTH, TextFile
 from oddbits.io.text import detect_encoding
 
@@ -50,7 +51,8 @@ def open_pipe(
         pending, is_ascii = b"", True
         while not (stream.seekable() or has_ended(stream)):
             pending += read_available(stream)
-            if has_ended(stream, wait=False) or (not first and _WHOLE_FILE.match(pending)):
+            is_whole = not first and (_WHOLE_FILE.match(pending) or is_response_head(pending))
+            if has_ended(stream, wait=False) or is_whole:
                 break
             lines = pending[: pending.rfind(b"\n") + 1]
             if not lines and len(pending) > MAX_LINE_LENGTH:

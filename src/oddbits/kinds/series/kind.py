@@ -88,6 +88,10 @@ class Series(Kind, tag="kind.series"):
                 yield self._build_chunk(rows, batch, history)
 
     @property
+    def step_seconds(self) -> float | None:
+        return self.encoder.clock.step if self.reader.has_timestamps else None
+
+    @property
     def silence_timeout(self) -> float | None:
         clock = self.encoder.clock
         if not (clock.step and self.reader.has_timestamps):
