@@ -44,6 +44,7 @@ from oddbits.core.result import Result
 from oddbits.core.space import Array
 from oddbits.inputs import attach_index, convert_input, get_feature_names, reject_bare_string
 from oddbits.io.fork import retry_after_fork
+from oddbits.io.remote import download_arguments
 from oddbits.numerics.ranking import auroc
 from oddbits.numerics.resampling import resize_map
 from oddbits.pipeline import (
@@ -72,12 +73,27 @@ def _use_own_device[F: Callable[..., Any]](method: F) -> F:
     return cast(F, call_method)
 
 
+def _download_urls[F: Callable[..., Any]](method: F) -> F:
+    """Decorate a method of `Detector` to take URLs as data, and the fields of `QueryOptions`."""
+
+    @wraps(method)
+    def call_method(self: Detector, *arguments: Any, **keywords: Any) -> Any:
+        kind = None if method.__name__ in ("fit", "audit") else self._fitted.kind
+        with download_arguments(arguments, keywords, kind) as (positional, named):
+            return method(self, *positional, **named)
+
+    return cast(F, call_method)
+
+
 class Detector(OutlierMixin, BaseEstimator):
     """Is fitted on trusted data, then flags samples that are unlike it.
 
     Data is a path, an array, a data frame, or a list of strings, paths or PIL images. The arguments
     apply to `fit` and `audit`. The methods that take new data accept read options such as `id`,
     `dates`, `decimal`, `encoding` and `mate` as keywords, which apply to that call only.
+
+    Data can also be a URL: an object, prefix or glob in `s3://`, or a database or Prometheus server
+    with the keyword `query`. Prometheus also takes `start`, `end` and `step`. No model stores them.
 
     Args:
         kind: `image`, `table`, `series`, `embedding`, `text`, `log` or `dna`. `auto` detects any
@@ -171,6 +187,7 @@ class Detector(OutlierMixin, BaseEstimator):
 
     @retry_after_fork
     @_use_own_device
+    @_download_urls
     def fit(self, X: Any, y: Any = None, *, mate: FilePath | None = None) -> Self:
         """Fit the models on trusted data, and calibrate the score on held-out parts of it.
 
@@ -195,6 +212,7 @@ class Detector(OutlierMixin, BaseEstimator):
 
     @retry_after_fork
     @_use_own_device
+    @_download_urls
     def calibrate(self, data: Any, **read_options: Any) -> Self:
         """Replace the calibration set without retraining.
 
@@ -216,6 +234,7 @@ class Detector(OutlierMixin, BaseEstimator):
 
     @retry_after_fork
     @_use_own_device
+    @_download_urls
     def assess(
         self,
         data: Any,
@@ -251,6 +270,7 @@ class Detector(OutlierMixin, BaseEstimator):
 
     @retry_after_fork
     @_use_own_device
+    @_download_urls
     def localize(self, images: Any, **read_options: Any) -> Array | list[Array]:
         """Return a `float32` H×W anomaly map for each image, at the image's own size.
 
@@ -282,6 +302,7 @@ class Detector(OutlierMixin, BaseEstimator):
 
     @retry_after_fork
     @_use_own_device
+    @_download_urls
     def drift(self, data: Any, level: float = DEFAULT_LEVEL, **read_options: Any) -> Drift:
         """Test whether a batch has shifted, and report the size and location of the shift.
 
@@ -314,6 +335,7 @@ class Detector(OutlierMixin, BaseEstimator):
 
     @retry_after_fork
     @_use_own_device
+    @_download_urls
     def audit(self, data: Any, top: int | None = None, *, mate: FilePath | None = None) -> Audit:
         """Rank the samples of an uncleaned dataset by cross-fitting. The detector is not modified.
 
@@ -326,6 +348,7 @@ class Detector(OutlierMixin, BaseEstimator):
 
     @retry_after_fork
     @_use_own_device
+    @_download_urls
     def tally(self, data: Any, alpha: float | None = None, **read_options: Any) -> ScoreSummary:
         """Count the flags and keep the highest-scoring samples, in constant memory.
 
@@ -341,6 +364,7 @@ class Detector(OutlierMixin, BaseEstimator):
 
     @retry_after_fork
     @_use_own_device
+    @_download_urls
     def diagnose(self, data: Any, *, steps: int | None = None, **read_options: Any) -> Diagnosis:
         """Decompose the code length of `data` into entropy and KL divergence.
 
@@ -354,6 +378,7 @@ class Detector(OutlierMixin, BaseEstimator):
 
     @retry_after_fork
     @_use_own_device
+    @_download_urls
     def check(self, data: Any, alpha: float | None = None, **read_options: Any) -> CheckResult:
         """Measure the false-alarm rate, and find the corruptions that go undetected.
 
@@ -376,6 +401,7 @@ class Detector(OutlierMixin, BaseEstimator):
 
     @retry_after_fork
     @_use_own_device
+    @_download_urls
     def score_samples(self, X: Any) -> Array:
         """Return N scores that are larger for inliers: the negative of `assess(X).score`.
 
@@ -401,6 +427,7 @@ class Detector(OutlierMixin, BaseEstimator):
         """
         return self.score_samples(X) - self.offset_
 
+    @_download_urls
     def predict(self, X: Any) -> Array:
         """Return +1 for each inlier and −1 for each flagged sample."""
         reject_bare_string(X, self._fitted.kind)
@@ -502,10 +529,12 @@ def compare(
         tested: The maximum number of samples to score from each set.
         **settings: Arguments of `Detector`.
     """
-    config, options = Detector(**settings)._build_fit_arguments(None)
-    test_sets = [convert_input(data) for data in (normal, *foreign)]
-    training_data = convert_input(trusted)
-    with use_device(settings.get("device", "auto")):
+    with (
+        download_arguments([trusted, normal, *foreign], settings, None) as (datasets, settings),
+        use_device(settings.get("device", "auto")),
+    ):
+        config, options = Detector(**settings)._build_fit_arguments(None)
+        training_data, *test_sets = map(convert_input, datasets)
         return compare_methods(training_data, test_sets, config, options, models, methods, tested)
 
 

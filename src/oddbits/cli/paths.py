@@ -37,10 +37,7 @@ def validate_outputs(
         location = PurePosixPath(url or output.resolve())
         for data in inputs:
             if isinstance(data, RemoteSources) and location.full_match(data.pattern):
-                name = url or output
-                raise OddbitsError(
-                    f"{name} would replace or join the input {data}; write elsewhere"
-                )
+                raise OddbitsError(f"{url or output} would replace or join the input {data}")
         if not url and not output.resolve().parent.is_dir():
             raise OddbitsError(f"cannot write {output}: its directory does not exist")
         if output.resolve() in resolved_paths or _is_input(_get_file_id(output), inputs):
@@ -83,7 +80,9 @@ def _is_collection(data: Path | str) -> bool:
 def _list_input_files(data: Path | str) -> Iterator[Path | TextIO]:
     if data == "-":
         yield sys.stdin
-    elif sources := resolve_location(data):
+        return
+    # The files below a directory that a pattern matches are probably meant as inputs too.
+    for sources in filter(None, map(resolve_location, [data, f"{os.fspath(data)}/**"])):
         yield from (file.path for file in sources.files)
 
 
