@@ -6,6 +6,8 @@ to the signature of `Detector`. The command line and the model file derive their
 
 # ruff: noqa: RUF009  (`declare_option` returns a field)
 
+__lazy_modules__ = ["numpy"]
+
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
