@@ -6,7 +6,7 @@ import numpy as np
 
 from oddbits.core.space import Array
 from oddbits.kinds.table.relationships.intervals import MIN_ROW_COUNT
-from oddbits.kinds.table.relationships.predictors import Curve, Polynomial, Predictor
+from oddbits.kinds.table.relationships.predictors import Curve, Polynomial
 from oddbits.kinds.table.relationships.regression import MAX_EXACT_ERROR, Regression, fit_regression
 from oddbits.kinds.table.relationships.relationship import Relationship
 from oddbits.kinds.table.relationships.sampling import compute_column_ranks, subsample_rows
@@ -22,6 +22,7 @@ MAX_EXPONENT_ERROR = 0.005
 """An exponent this close to a multiple of ½ is rounded to it."""
 MAX_INEXACT_SOURCE_COUNT = 3
 """Many correlated columns approximate any other, which the model `mixture` covers."""
+MIN_VALUES_PER_PARAMETER = 10
 MAX_TIED_FRACTION = 0.05
 MAX_CURVE_COUNT = 8
 MAX_CURVE_ROUGHNESS = 0.04
@@ -52,8 +53,8 @@ def propose_formulas(rows: Array, features: Array) -> Iterator[Relationship]:
         for is_log in (False, True):
             columns = values[selected][:, [*others, target]]
             predictors, error = _fit_predictors(columns, features[others], is_log)
-            if predictors:
-                yield Relationship(int(features[target]), predictors=predictors)
+            if predictors and _has_support(predictors, values[:, target]):
+                yield Relationship(int(features[target]), predictors=[*predictors])
             if error < MAX_EXACT_ERROR:  # Otherwise each source would give the same formula.
                 sources, exact_count = others, exact_count + 1
                 break
@@ -84,6 +85,13 @@ def propose_curves(rows: Array, features: Array) -> Iterator[Relationship]:
         yield Relationship(target, predictors=[Curve([source], knots, medians[indices, 1])])
 
 
+def _has_support(polynomials: list[Polynomial], targets: Array) -> bool:
+    """Return whether the targets have enough distinct values to confirm the fitted coefficients."""
+    coefficients = np.concatenate([polynomial.coefficients for polynomial in polynomials])
+    parameter_count = np.count_nonzero(np.abs(coefficients - np.rint(coefficients)) > 1e-6)
+    return len(np.unique(targets)) >= MIN_VALUES_PER_PARAMETER * parameter_count
+
+
 def _sample_values(rows: Array, features: Array) -> Array:
     """Return a subsample in input order, with NaN for cells that regression cannot use."""
     values = subsample_rows(rows, MAX_ROW_COUNT)[:, features]
@@ -104,7 +112,7 @@ def _clip_and_impute(values: Array) -> Array:
     return np.where(np.isnan(values), median, values.clip(2 * low - high, 2 * high - low))
 
 
-def _fit_predictors(values: Array, sources: Array, is_log: bool) -> tuple[list[Predictor], float]:
+def _fit_predictors(values: Array, sources: Array, is_log: bool) -> tuple[list[Polynomial], float]:
     """Fit the last column of `values` by one formula, and the rows that it misses by a second.
 
     Returns:
@@ -113,7 +121,7 @@ def _fit_predictors(values: Array, sources: Array, is_log: bool) -> tuple[list[P
     if is_log:
         values = np.log(np.where(values > 0, values, np.nan))
         values = values[np.isfinite(values[:, -1])]
-    predictors: list[Predictor] = []
+    predictors: list[Polynomial] = []
     error, max_error = np.inf, np.inf
     while len(predictors) < 2 and len(values) >= MIN_ROW_COUNT:
         clipped = _clip_and_impute(values)
