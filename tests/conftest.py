@@ -6,6 +6,7 @@ from pathlib import Path
 # xdist worker has one core, so a test that needs more threads sets their count itself.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("SOURCE_DATE_EPOCH", "1767225600")  # Model files record 2026-01-01.
 os.environ.update({"OMP_NUM_THREADS": "1"} if "PYTEST_XDIST_WORKER" in os.environ else {})
 
 import numpy as np

@@ -98,6 +98,7 @@ class CheckResult(Summary):
     kind: str
     model: str
     method: str
+    model_id: str
     alpha: float
     false_alarms: DetectionRates
     most_by_chance: float
@@ -140,6 +141,7 @@ class CheckResult(Summary):
 
     def to_dict(self) -> dict[str, Any]:
         return {
+            "model_id": self.model_id,
             "kind": self.kind,
             "model": self.model,
             "method": self.method,
@@ -212,6 +214,7 @@ def check_detector(
         kind=fitted.kind.name,
         model=fitted.model,
         method=fitted.method,
+        model_id=fitted.model_id,
         alpha=alpha,
         false_alarms=false_alarms,
         most_by_chance=_compute_max_rate(fitted.calibration, alpha, len(subsample.batch)),

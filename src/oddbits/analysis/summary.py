@@ -52,6 +52,7 @@ class FitSummary(Summary):
             notes.append(f"drift compares a new batch with {history.describe()}.")
         recalls = compute_recalls(fitted, fitted.resolve_alpha())
         return {
+            "model_id": fitted.model_id,
             "kind": fitted.kind.name,
             "model": fitted.model,
             "method": fitted.method,
@@ -195,6 +196,7 @@ class ScoreSummary(Summary):
 
     def to_dict(self) -> dict[str, Any]:
         return {
+            "model_id": self.fitted.model_id,
             "items": self.items,
             "flagged": self.flagged,
             "errors": self.errors,

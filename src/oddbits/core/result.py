@@ -78,6 +78,8 @@ class Result:
     """The N×2×C low and high ends of the range that was expected of `values`."""
     input_indices: Array | None = None
     """The index of each sample in the input, if it was scored in time order instead."""
+    model_id: str = ""
+    """The id of the fitted detector, which `oddbits info` also prints."""
 
     def __post_init__(self) -> None:
         if self.findings is None:
@@ -88,11 +90,11 @@ class Result:
         """Concatenate results that have the same `alpha`."""
         if len(parts) == 1:
             return parts[0]
-        arrays = {
+        arrays: dict[str, Any] = {
             name: np.concatenate([getattr(part, name) for part in parts])
             for name in parts[0]._get_arrays().keys() - {"index"}
         }
-        return cls(**arrays, alpha=parts[0].alpha, event_policy=parts[0].event_policy)
+        return replace(parts[0], **arrays, index=None)
 
     def get_columns(self) -> dict[str, Array]:
         """Return the output columns by name."""

@@ -1,7 +1,7 @@
 """A fitted detector: the content of a model file, and the scoring of one chunk."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from oddbits.calibration.conformal import Calibration
 from oddbits.calibration.history import BatchHistory
 from oddbits.core.errors import OddbitsError, validate_probability
 from oddbits.core.finding import Finding, create_empty_findings, render_explanations
+from oddbits.core.fingerprint import compute_fingerprint
 from oddbits.core.keys import group_by_model
 from oddbits.core.kind import AnomalyMap, Chunk, Kind, Preview
 from oddbits.core.options import ReadOptions
@@ -67,7 +68,15 @@ class FittedDetector(Stored, tag="detector"):
     """The p-values of calibration samples with a gross fault, by the name of the fault."""
     segmentation: Segmentation | None = None
     """The segments, if any. Scores are then surprisals within a segment."""
+    provenance: dict[str, str] = field(default_factory=dict)
+    """The result of `collect_provenance`. For an older file, only the `version`."""
     drift_baseline: DriftBaseline = learned()
+
+    @cached_property
+    def model_id(self) -> str:
+        """16 hexadecimal digits that identify the content, apart from `alpha` and `provenance`."""
+        names = [item.name for item in fields(self) if item.name not in ("alpha", "provenance")]
+        return compute_fingerprint({name: getattr(self, name) for name in names})[:16]
 
     def validate(self) -> None:
         """Raise `ValueError` if a statistic that scoring reads is unavailable."""
@@ -156,6 +165,7 @@ class FittedDetector(Stored, tag="detector"):
             input_indices=chunk.input_indices,
             segment=segment,
             event_policy=self.kind.event_policy,
+            model_id=self.model_id,
         )
 
     def localize_chunk(self, chunk: Chunk, evidence: Evidence) -> list[AnomalyMap | None]:

@@ -17,6 +17,7 @@ from oddbits.pipeline.fitted import FittedDetector
 from oddbits.pipeline.models import Trainer
 from oddbits.pipeline.parameters import collect_parameters
 from oddbits.pipeline.plan import DetectorConfig, FitPlan, get_code_length_keys, select_variant
+from oddbits.pipeline.provenance import collect_provenance
 from oddbits.pipeline.samples import Subsample
 from oddbits.pipeline.segments import Segmentation
 
@@ -27,8 +28,10 @@ MAX_GENERAL_COUNT = 20_000
 def fit_detector(data: Any, config: DetectorConfig, options: ReadOptions) -> FittedDetector:
     """Read training data, fit the models and the score, and calibrate them."""
     with open_training_input(data, config.kind, options) as (kind_type, source):
-        _, fit_rows = prepare_fit(source, replace(config, kind=kind_type.name), options)
-        return add_batch_history(fit_rows(slice(None)), source, options)
+        training_set, fit_rows = prepare_fit(source, replace(config, kind=kind_type.name), options)
+        fitted = add_batch_history(fit_rows(slice(None)), source, options)
+        provenance = collect_provenance(source, options, fitted.kind, training_set.batch)
+        return replace(fitted, provenance=provenance)
 
 
 def prepare_fit(

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from math import isfinite
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from oddbits.analysis.formatting import describe_subsample, format_percent
@@ -33,7 +33,7 @@ def html(record: Any) -> str:
         OddbitsError: If `record` is of another type.
     """
     plots = {name: plot.to_png() for name, plot in figures(record).items()}
-    template = _create_environment().get_template(get_view(record).template)
+    template = load_template(get_view(record).template)
     return template.render(record=record, plots=plots)
 
 
@@ -60,6 +60,11 @@ class Page:
             '<iframe title="oddbits report" sandbox style="width:100%;height:48rem;border:0" '
             f'srcdoc="{escape(self.html)}"></iframe>'
         )
+
+
+def load_template(name: str) -> Template:
+    """Return a template of `templates/`, which escapes and truncates every value."""
+    return _create_environment().get_template(name)
 
 
 @cache

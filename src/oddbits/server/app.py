@@ -3,9 +3,6 @@
 import asyncio
 import json
 import re
-import signal
-import socket
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -20,13 +17,12 @@ from oddbits.core.errors import OddbitsError, validate_probability
 from oddbits.server import schemas
 from oddbits.server.gate import PUBLIC_PATHS, Gate
 from oddbits.server.items import count_pixels
+from oddbits.server.listener import configure_server, open_listener, serve_until_signal
 from oddbits.server.metrics import Metrics
-from oddbits.server.protocol import TimedHeaderProtocol
-from oddbits.server.scorer import Scorer, logger
+from oddbits.server.scorer import Scorer
 from oddbits.server.service import EventWriter, Service
 from oddbits.server.settings import PIXELS_PER_BYTE, Settings
 
-SHUTDOWN_TIMEOUT_SECONDS = 30
 STREAM_PATTERN = r"^[A-Za-z0-9_.:-]{1,128}$"
 STREAM_PARAMETER = {
     "name": "stream",
@@ -53,33 +49,13 @@ LEVEL_PARAMETER = {
 def run_server(settings: Settings, port: int, write_events: EventWriter) -> None:
     """Serve until SIGINT or SIGTERM, then finish the pending requests. Port 0 is any free port."""
     config = create_config(settings, write_events)
-    server, is_ipv6 = uvicorn.Server(config), ":" in settings.host
-    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
-    with socket.create_server((settings.host, port), family=family, backlog=config.backlog) as sock:
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        # Uvicorn raises the signal again after its shutdown, which would change the exit code.
-        for signal_number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(signal_number, server.handle_exit)
-        host = f"[{settings.host}]" if is_ipv6 else settings.host
-        logger.info("Listening on http://%s:%d", host, sock.getsockname()[1])
-        server.run([sock])
+    with open_listener(settings.host, port) as listener:
+        serve_until_signal(config, listener)
 
 
 def create_config(settings: Settings, write_events: EventWriter, **options: Any) -> uvicorn.Config:
     """Load the model, and return the configuration of its server, with further `options`."""
-    protocol: Any = partial(TimedHeaderProtocol, settings.receive_timeout_seconds)
-    return uvicorn.Config(
-        create_app(settings, write_events),
-        http=protocol,
-        ws="none",
-        log_level="warning",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=settings.keep_alive_seconds,
-        timeout_graceful_shutdown=SHUTDOWN_TIMEOUT_SECONDS,
-        **options,
-    )
+    return configure_server(create_app(settings, write_events), settings, **options)
 
 
 def create_app(settings: Settings, write_events: EventWriter) -> FastAPI:
@@ -122,8 +98,10 @@ def _add_scoring_routes(app: FastAPI, service: Service) -> None:
         if name and name not in monitors and len(monitors) >= service.settings.max_stream_count:
             raise HTTPException(429, f"there are {len(monitors):,} streams; end one with DELETE")
         items, file_names = await _read_items(request, service)
-        rows = await service.score_items(items, name) if items else []
-        return _create_response({"results": _apply_file_names(rows, file_names)})
+        rows, model_id = await service.score_items(items, name) if items else ([], service.model_id)
+        return _create_response(
+            {"model_id": model_id, "results": _apply_file_names(rows, file_names)}
+        )
 
     @app.post(
         "/v1/drift",
@@ -158,6 +136,7 @@ def _add_status_routes(app: FastAPI, service: Service, metrics: Metrics) -> None
         """Describe the model in use, and the limits of the service."""
         fitted = service.streams.prototype.fitted
         info = schemas.ModelInfo(
+            model_id=fitted.model_id,
             kind=fitted.kind.name,
             model=fitted.model,
             method=fitted.method,
@@ -185,7 +164,7 @@ def _add_status_routes(app: FastAPI, service: Service, metrics: Metrics) -> None
         """End a stream, resolve its incidents, and return the samples that it held back."""
         name = _get_stream_name(request, service)
         rows = [] if name is None else await service.run_in_worker(service.clients.end_stream, name)
-        return _create_response({"results": rows})
+        return _create_response({"model_id": service.model_id, "results": rows})
 
     @app.get("/healthz", responses={503: {"model": schemas.Error}})
     async def get_health() -> schemas.Health:

@@ -21,11 +21,16 @@ class Gate:
     """Rejects a request from its headers if possible, and bounds the memory of pending ones."""
 
     def __init__(
-        self, app: ASGIApp, settings: Settings, metrics: Metrics, paths: Collection[str]
+        self,
+        app: ASGIApp,
+        settings: Settings,
+        metrics: Metrics | None = None,
+        paths: Collection[str] = (),
     ) -> None:
         self._app, self._settings, self._metrics, self._paths = app, settings, metrics, paths
         self._pending_count = self._pending_size = 0
-        metrics.queue_length.set_function(lambda: self._pending_count)
+        if metrics:
+            metrics.queue_length.set_function(lambda: self._pending_count)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -50,9 +55,10 @@ class Gate:
             response = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
             await response(scope, receive, send_and_record)
         finally:
-            path = scope["path"] if scope["path"] in self._paths else "other"
-            self._metrics.requests.labels(path, status).inc()
-            self._metrics.durations.labels(path).observe(time.perf_counter() - start_time)
+            if self._metrics:
+                path = scope["path"] if scope["path"] in self._paths else "other"
+                self._metrics.requests.labels(path, status).inc()
+                self._metrics.durations.labels(path).observe(time.perf_counter() - start_time)
 
     def _authorize(self, headers: Headers) -> None:
         if token := self._settings.token:

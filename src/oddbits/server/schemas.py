@@ -29,6 +29,7 @@ class ResultRow(BaseModel):
 
 
 class Results(BaseModel):
+    model_id: str = Field(description="The id of the model, which `oddbits info` also prints.")
     results: list[ResultRow]
 
 
@@ -46,6 +47,7 @@ class DriftResult(BaseModel):
 class ModelInfo(BaseModel):
     """It has no values from the training data."""
 
+    model_id: str
     kind: str
     model: str
     method: str

@@ -32,7 +32,7 @@ class Job(NamedTuple):
     stream_name: str | None
     key: Hashable
     """The `get_item_key` of the first item. Merging requests with other keys gains nothing."""
-    future: asyncio.Future[Rows]
+    future: asyncio.Future[tuple[Rows, str]]
 
 
 class Service:
@@ -71,13 +71,18 @@ class Service:
         await self.run_in_worker(self._shut_down)
         self._worker.shutdown()
 
-    async def score_items(self, items: Sequence[Any], stream_name: str | None) -> Rows:
-        """Queue a request, and return its result rows."""
+    async def score_items(self, items: Sequence[Any], stream_name: str | None) -> tuple[Rows, str]:
+        """Queue a request. Return its result rows, and the id of the model that scored them."""
         future = asyncio.get_running_loop().create_future()
         self._jobs.append(Job(items, stream_name, get_item_key(items[0]), future))
         self._has_jobs.set()
-        rows: Rows = await future
-        return rows
+        response: tuple[Rows, str] = await future
+        return response
+
+    @property
+    def model_id(self) -> str:
+        """The id of the model in use. Only the worker thread replaces the model."""
+        return self.streams.prototype.fitted.model_id
 
     def run_in_worker[T](self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         """Call `function` in the thread that owns the scorer."""
@@ -86,7 +91,7 @@ class Service:
     async def _process_jobs(self) -> None:
         while await self._has_jobs.wait():
             jobs = self._take_batch()
-            outcome = self.run_in_worker(self._score_jobs, jobs)
+            outcome = self.run_in_worker(self._answer_jobs, jobs)
             await asyncio.wait([outcome])
             for index, job in enumerate(jobs):
                 if job.future.cancelled():
@@ -107,6 +112,9 @@ class Service:
         if not queue:
             self._has_jobs.clear()
         return jobs
+
+    def _answer_jobs(self, jobs: list[Job]) -> list[tuple[Rows, str]]:
+        return [(rows, self.model_id) for rows in self._score_jobs(jobs)]
 
     def _score_jobs(self, jobs: list[Job]) -> list[Rows]:
         if len(jobs) == 1 or self.streams.prototype.fitted.kind.is_stateful:

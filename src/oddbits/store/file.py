@@ -53,6 +53,7 @@ def load(path: str | os.PathLike[str]) -> FittedDetector:
         fitted.validate()
         if version < 4:
             fitted.parameters = recover_parameters(tree, fitted)
+            fitted.provenance = {"version": f"0.{version}"}  # Release 0.N wrote format N.
     except OddbitsError:
         raise
     except Exception as error:  # Another program can write any content with a valid checksum.

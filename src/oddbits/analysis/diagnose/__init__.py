@@ -80,6 +80,7 @@ def diagnose_dataset(
         kind=fitted.kind.name,
         model=fitted.model,
         method=fitted.method,
+        model_id=fitted.model_id,
         normal=normal,
         other=other,
         failure=failure,

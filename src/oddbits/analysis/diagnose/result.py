@@ -65,6 +65,7 @@ class Diagnosis(Summary):
     kind: str
     model: str
     method: str
+    model_id: str
     normal: EntropyDecomposition
     """The terms of the calibration samples."""
     other: EntropyDecomposition
@@ -134,6 +135,7 @@ class Diagnosis(Summary):
     def to_dict(self) -> dict[str, Any]:
         failure, ratio = self.failure, self.ratio
         return {
+            "model_id": self.model_id,
             "kind": self.kind,
             "model": self.model,
             "method": self.method,

@@ -151,6 +151,7 @@ class Drift(Summary):
     def to_dict(self) -> dict[str, Any]:
         summary = self.summary.to_dict()
         return {
+            "model_id": summary["model_id"],
             "p_value": self.p_value,
             "shifted": self.shifted,
             "level": self.level,

@@ -16,10 +16,11 @@ from oddbits.analysis.alarm import Alarm, Description, Sample, describe_change
 from oddbits.analysis.monitor.incidents import Trigger
 from oddbits.analysis.monitor.missing import MissingValueTest, create_silence_trigger, find_silences
 from oddbits.analysis.monitor.scores import MIN_QUIET_LENGTH, ScoreTest
-from oddbits.analysis.monitor.state import SavedState, StateFile, StreamState, compute_fingerprint
+from oddbits.analysis.monitor.state import SavedState, StateFile, StreamState
 from oddbits.core.device import get_device_name, use_device
 from oddbits.core.errors import OddbitsError, validate_integer
 from oddbits.core.events import Event, Flag, create_flags, get_seconds
+from oddbits.core.fingerprint import compute_fingerprint
 from oddbits.core.kind import Chunk
 from oddbits.core.options import ReadOptions
 from oddbits.core.result import Result

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -144,16 +144,3 @@ class StateFile:
                 raise OddbitsError(f"another monitor has changed {self.path}; give each its own")
             stream.write(encoded)
         self.content, self._digest = content, hashlib.sha256(encoded).digest()
-
-
-def compute_fingerprint(*values: Any) -> str:
-    """Return a digest of stored objects, which saving and loading them does not change."""
-
-    def convert(value: Any) -> Any:
-        if is_dataclass(value):
-            return {item.name: getattr(value, item.name) for item in fields(value)}
-        if isinstance(value, np.ndarray) and value.dtype != object:
-            return hashlib.sha256(value.tobytes()).hexdigest()
-        return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
-
-    return hashlib.sha256(json.dumps(values, default=convert).encode()).hexdigest()
