@@ -28,6 +28,7 @@ from oddbits.analysis.compare import (
 from oddbits.analysis.diagnose import Diagnosis, diagnose_dataset
 from oddbits.analysis.drift import DEFAULT_LEVEL, Drift, detect_drift
 from oddbits.analysis.monitor import Monitor
+from oddbits.analysis.segments import warn_of_segment_changes
 from oddbits.analysis.summary import TOP_SAMPLE_COUNT, FitSummary, ScoreSummary, describe_alpha
 from oddbits.calibration.decision import DecisionRule
 from oddbits.core.device import use_device
@@ -265,8 +266,9 @@ class Detector(OutlierMixin, BaseEstimator):
         stream = score_stream(
             self._fitted, *self._prepare_input(data, read_options), rule.threshold
         )
-        results = rule.apply(result for result, _ in stream)
-        return attach_index(Result.concatenate(list(results)), data, self._fitted.kind)
+        result = Result.concatenate(list(rule.apply(result for result, _ in stream)))
+        warn_of_segment_changes(self._fitted.segmentation, result)
+        return attach_index(result, data, self._fitted.kind)
 
     @retry_after_fork
     @_use_own_device

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from oddbits.core.result import Result
+from oddbits.core.segments import format_segment
 
 LISTED_SAMPLE_COUNT = 10
 
@@ -59,11 +60,16 @@ def format_table(*rows: Sequence[str]) -> str:
 
 def format_top_samples(ranking: Result) -> str:
     """Format the first `LISTED_SAMPLE_COUNT` samples as a table."""
+    names = [] if ranking.segment is None else ["segment"]
     rows = (
-        [str(row["id"]), f"{row['score']:.4g}", f"{row['p_value']:.3g}", row["reason"]]
+        [
+            str(row["id"]),
+            *(format_segment(row[name]) for name in names),
+            *(f"{row['score']:.4g}", f"{row['p_value']:.3g}", row["reason"]),
+        ]
         for row in to_json_rows(ranking)
     )
-    return "Highest scores:\n" + format_table(["id", "score", "p", "reason"], *rows)
+    return "Highest scores:\n" + format_table(["id", *names, "score", "p", "reason"], *rows)
 
 
 def describe_errors(error_count: int, unreadable: Result) -> str:

@@ -13,6 +13,7 @@ from oddbits.analysis.formatting import (
     to_json_float,
     to_json_rows,
 )
+from oddbits.analysis.segments import SegmentCounter, describe_segments
 from oddbits.analysis.timeline import EventSummary, Trace
 from oddbits.calibration.decision import DecisionRule
 from oddbits.core.options import ReadOptions
@@ -51,6 +52,11 @@ class FitSummary(Summary):
         if history := fitted.batch_history:
             notes.append(f"drift compares a new batch with {history.describe()}.")
         recalls = compute_recalls(fitted, fitted.resolve_alpha())
+        segments = {}
+        if segmentation := fitted.segmentation:
+            notes += describe_segments(segmentation, fitted.resolve_alpha())
+            counts = segmentation.calibration_counts.tolist()
+            segments = {"segments": dict(zip(segmentation.names, counts, strict=True))}
         return {
             "model_id": fitted.model_id,
             "kind": fitted.kind.name,
@@ -69,6 +75,7 @@ class FitSummary(Summary):
             "backtest_false_alarm_rate": backtest_rate,
             "recall": float(np.mean(list(recalls.values()))) if recalls else None,
             "recall_by_fault": recalls,
+            **segments,
             "notes": notes,
         }
 
@@ -105,6 +112,7 @@ class ScoreSummary(Summary):
         flagged: The number of readable samples that are flagged.
         event_summary: The events, if the samples are rows of a series or have event keys.
         trace: The values of a series.
+        segments: The counts by segment, or None if the detector has no segments.
     """
 
     def __init__(
@@ -116,6 +124,7 @@ class ScoreSummary(Summary):
         self.incomplete_count = 0
         self.notes: list[str] = []
         self.event_summary, self.trace = EventSummary(), Trace()
+        self.segments = SegmentCounter(fitted.segmentation) if fitted.segmentation else None
         self._rng = np.random.default_rng(0)
         self._top = _Selection(TOP_SAMPLE_COUNT)
         self._unreadable = _Selection(TOP_SAMPLE_COUNT)
@@ -137,6 +146,8 @@ class ScoreSummary(Summary):
         self.errors += int(np.sum(~readable))
         self.incomplete_count += int(np.sum(result.status == "incomplete"))
         self.flagged += int(np.sum(result.flagged & readable))
+        if self.segments:
+            self.segments.add_result(result)
         if result.values is not None:
             self.trace.add_result(result)
         if result.values is not None or result.event_key is not None:
@@ -207,6 +218,7 @@ class ScoreSummary(Summary):
             "expected_by_chance": self.expected_by_chance,
             "promise": self.describe_guarantee(),
             "most_foreign": to_json_rows(self.most_foreign),
+            **(self.segments.to_dict() if self.segments else {}),
             "notes": self.notes,
         }
 
@@ -219,6 +231,10 @@ class ScoreSummary(Summary):
         ]
         if event_count := self.event_summary.get_events()[1]:
             lines.append(f"The flags form {event_count:,} event{'s' * (event_count != 1)}.")
+        if self.segments:
+            lines += filter(
+                None, [self.segments.format_counts(), *self.segments.describe_changes()]
+            )
         if self.rule.fdr and self.scored_count and not self.flagged:
             lines.append(format_top_samples(self.most_foreign))
         if self.incomplete_count:

@@ -6,8 +6,9 @@ from copy import deepcopy
 
 import numpy as np
 
-from oddbits.core.events import Event, EventMerger
+from oddbits.core.events import Event
 from oddbits.core.result import Result
+from oddbits.core.segment_events import SegmentEventMerger
 from oddbits.core.space import Array
 
 MAX_EVENT_COUNT = 100
@@ -19,7 +20,7 @@ class EventSummary:
     """Counts the events of a stream, and keeps those with the most samples."""
 
     def __init__(self) -> None:
-        self._merger, self._closed_count = EventMerger(), 0
+        self._merger, self._closed_count = SegmentEventMerger(), 0
         self._largest: list[tuple[int, Event]] = []
 
     def add_result(self, result: Result) -> None:

@@ -67,6 +67,10 @@ class Calibration(Stored, tag="calibration"):
     def min_stratum_size(self) -> int:
         return min(map(len, self.strata))
 
+    def get_segment_sizes(self) -> list[int]:
+        """Return the distinct calibration sizes of the segments, if there are segments."""
+        return []
+
     @property
     def min_alpha(self) -> float:
         """The smallest p-value that is attainable in every stratum."""

@@ -35,18 +35,21 @@ def compute_confident_threshold(calibration: Calibration, alpha: float, confiden
     """Return the largest p-value threshold whose false-alarm rate is ≤ `alpha` with `confidence`.
 
     The rate above the l-th largest of n scores is distributed as Beta(l, n + 1 − l). The result is
-    0 if no threshold qualifies.
+    0 if no threshold qualifies. It also holds in each segment that is large enough to have one.
 
     >>> calibration = Calibration.from_scores(np.arange(999.0), np.ones(999), "held-out")
     >>> compute_confident_threshold(calibration, 0.01, 0.95)
     0.005
     """
     failure_probability = _get_failure_probability(calibration, confidence) * (1 + 1e-9)
-    thresholds = []
-    for size in map(len, calibration.strata):
+
+    def compute_threshold(size: int) -> float:
         ranks = np.arange(1, size + 1)
         is_valid = betainc(size + 1 - ranks, ranks, 1 - alpha) <= failure_probability
-        thresholds.append(np.count_nonzero(is_valid) / (size + 1))
+        return int(np.count_nonzero(is_valid)) / (size + 1)
+
+    thresholds = [compute_threshold(len(stratum)) for stratum in calibration.strata]
+    thresholds += filter(None, map(compute_threshold, calibration.get_segment_sizes()))
     # The threshold must be attainable in the smallest stratum.
     return float(min(thresholds) and max(min(thresholds), calibration.min_alpha))
 

@@ -83,6 +83,9 @@ class SegmentCalibration(Calibration, tag="segment-calibration"):
     segment_sizes: Array
     """The distinct numbers of calibration samples that the segments have."""
 
+    def get_segment_sizes(self) -> list[int]:
+        return list(self.segment_sizes.tolist())
+
     def compute_p_values(self, scores: Array, sizes: Array) -> Array:
         rank_count = self.min_stratum_size + 1
         ranks = np.ceil(np.exp(-scores.clip(0)) * rank_count)

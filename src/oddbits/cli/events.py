@@ -9,8 +9,9 @@ from pathlib import Path
 import polars as pl
 
 from oddbits.cli.writers import ResultWriter, open_journal, open_result_file
-from oddbits.core.events import EVENT_COLUMNS, Event, EventMerger
+from oddbits.core.events import EVENT_COLUMNS, Event
 from oddbits.core.result import Result
+from oddbits.core.segment_events import SegmentEventMerger
 from oddbits.io.files import is_pipe
 
 
@@ -21,7 +22,7 @@ def open_event_file(path: Path, is_live: bool) -> Iterator[Callable[[Result], No
     The finished file has one row for each event. Until then, if the input `is_live`, `path` is a
     journal with one row when an event opens and another when it closes.
     """
-    merger = EventMerger()
+    merger = SegmentEventMerger()
     with ExitStack() as stack:
         final = None if is_live and is_pipe(path) else stack.enter_context(open_result_file(path))
         journal = stack.enter_context(open_journal(path, append=False)) if is_live else None

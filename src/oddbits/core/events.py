@@ -62,6 +62,8 @@ class Event:
     """`open`, `resolved`, or `baseline` if the change lasted and is now the expected level."""
     number: int
     """The count of the earlier events of the stream, which identifies the event."""
+    segment: str | None = None
+    """The segment, if the detector has segments. In a monitor, that of most of the flags."""
 
 
 EVENT_COLUMNS = tuple(item.name for item in fields(Event))
@@ -78,6 +80,7 @@ class Flag(NamedTuple):
     reason: str
     key: str | tuple[str, ...]
     is_flagged: bool
+    segment: str | None = None
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -97,6 +100,7 @@ class OpenEvent:
     peak_score: float = -math.inf
     peak_reason: str = ""
     reason_counts: dict[str, int] = field(default_factory=dict)
+    segment_counts: dict[str, int] = field(default_factory=dict)
     is_baseline: bool = False
     end_position: int = -1
     end_seconds: float = math.nan
@@ -113,6 +117,9 @@ class OpenEvent:
             self.p_value = flag.p_value
         if flag.reason in self.reason_counts or len(self.reason_counts) < MAX_REASON_COUNT:
             self.reason_counts[flag.reason] = self.reason_counts.get(flag.reason, 0) + 1
+        counts, segment = self.segment_counts, flag.segment
+        if segment is not None and (segment in counts or len(counts) < MAX_KEY_COUNT):
+            counts[segment] = counts.get(segment, 0) + 1
         self.count, self.last = self.count + 1, flag
 
     def to_event(self, state: EventState = "open") -> Event:
@@ -126,6 +133,7 @@ class OpenEvent:
             tuple(filter(None, self.keys)),
             "baseline" if self.is_baseline else state,
             self.number,
+            max(self.segment_counts, key=self.segment_counts.__getitem__, default=last.segment),
         )
 
 
@@ -178,15 +186,19 @@ class EventMerger:
         transitions, self.transitions = self.transitions, []
         return transitions
 
-    def read_flags(self, result: Result, mask: Array | bool = False) -> Iterator[Flag]:
+    def read_flags(
+        self, result: Result, mask: Array | bool = False, positions: Array | None = None
+    ) -> Iterator[Flag]:
         """Advance through `result`, and yield each sample that is flagged or in `mask`.
 
-        Before each sample, the events that ended earlier are closed.
+        Before each sample, the events that ended earlier are closed. By default, the `positions`
+        of the samples follow from their ids.
         """
         if not len(result):
             return
         self.policy = result.event_policy
-        positions, seconds = self._compute_positions(result), self._compute_seconds(result)
+        positions = self._compute_positions(result) if positions is None else positions
+        seconds = self._compute_seconds(result)
         is_selected, is_baseline = result.flagged | mask, result.is_baseline
         if is_baseline is None:
             is_baseline = np.zeros(len(result), bool)
@@ -305,6 +317,7 @@ def create_flags(result: Result, rows: Array, positions: Array) -> Iterator[Flag
         *(column[rows].tolist() for column in (result.score, result.p_value, result.reason)),
         [""] * len(rows) if result.event_key is None else result.event_key[rows].tolist(),
         result.flagged[rows].tolist(),
+        [None] * len(rows) if result.segment is None else result.segment[rows].tolist(),
         strict=True,
     )
 

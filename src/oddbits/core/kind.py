@@ -118,6 +118,13 @@ class Kind(Stored, ExplanationMixin, DriftMixin, CorruptionMixin, StreamMixin, A
         """Return a key for each sample, which is equal only for exact duplicates in the input."""
         return list(map(bytes, batch))
 
+    def compute_tokens(self, batch: Batch) -> tuple[Array, Array] | None:
+        """Return the sample index and a non-negative integer for each part, such as a word.
+
+        Their frequencies distinguish segments. By default, those of the drift features do.
+        """
+        return None
+
     def limit_sample_count(self, count: int) -> int:
         """Return `count`, or fewer if so many encoded samples would not fit in memory."""
         return count

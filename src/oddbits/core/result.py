@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from oddbits.core.events import Event, EventMerger, EventPolicy
+from oddbits.core.events import Event, EventPolicy
 from oddbits.core.finding import create_empty_findings
+from oddbits.core.segment_events import SegmentEventMerger
 from oddbits.core.space import Array
 
 COLUMNS = ("id", "status", "score", "p_value", "flagged", "model_bits", "reference_bits", "reason")
@@ -124,7 +125,7 @@ class Result:
 
     def events(self) -> list[Event]:
         """Merge the flags into incidents, in order of their start."""
-        merger = EventMerger()
+        merger = SegmentEventMerger()
         result = self
         if self.input_indices is not None and self.time is not None:
             result = self[np.argsort(self.time, kind="stable")]

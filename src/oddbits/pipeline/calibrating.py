@@ -17,6 +17,7 @@ from oddbits.core.kind import Kind, TrainingSet
 from oddbits.core.score import Evidence, select_rows
 from oddbits.core.space import Array
 from oddbits.pipeline.baseline import add_drift_baseline
+from oddbits.pipeline.categories import describe_unequal_rates
 from oddbits.pipeline.cross_fit import CrossFitResult
 from oddbits.pipeline.fitted import FittedDetector, clip_scores
 from oddbits.pipeline.models import compute_evidence, map_chunks
@@ -46,7 +47,7 @@ def fit_calibrated(
     held_out, order = fitter.cross_fit.held_out, fitter.order
     is_outlying, times = fitter.is_outlying[order], training_set.times
     if times is None or held_out.times is None or is_outlying.sum() <= count_blocks(len(order)):
-        return _build_detector(plan, kind, fitter, segmentation)
+        return _build_detector(plan, kind, training_set, fitter, segmentation)
     count = is_outlying.sum()
     notes = [f"A change or a burst affects {count:,} samples, so half of them train every fold."]
     start_time = -np.inf
@@ -61,7 +62,7 @@ def fit_calibrated(
         dependence=[*training_set.dependence, *notes],
     )
     fitter = ScoreFitter(plan.score, cross_fit(training_set), deduplicate, start_time)
-    return _build_detector(plan, kind, fitter, segmentation)
+    return _build_detector(plan, kind, training_set, fitter, segmentation)
 
 
 def select_calibration_statistics(evidence: Evidence, scores: Array) -> Evidence:
@@ -71,7 +72,11 @@ def select_calibration_statistics(evidence: Evidence, scores: Array) -> Evidence
 
 
 def _build_detector(
-    plan: FitPlan, kind: Kind, fitter: ScoreFitter, segmentation: Segmentation | None
+    plan: FitPlan,
+    kind: Kind,
+    training_set: TrainingSet,
+    fitter: ScoreFitter,
+    segmentation: Segmentation | None,
 ) -> FittedDetector:
     cross_fit, rows = fitter.cross_fit, fitter.calibration_rows
     held_out, evidence = cross_fit.held_out[rows], select_rows(cross_fit.evidence, rows)
@@ -92,13 +97,17 @@ def _build_detector(
         scores = raise_tied_scores(scores, in_sample_statistics["score"])
     dependence = [*held_out.dependence, *describe_outlying_samples(is_outlying)]
     if segmentation and (segments := held_out.segments) is not None:
-        segmentation, scores = segmentation.calibrate(scores, segments, is_outlying)
+        rows = cross_fit.held_out_rows[rows]
+        segmentation, raw_scores = segmentation.fit_profiles(kind, training_set, rows, scores)
+        segmentation, scores = segmentation.calibrate(raw_scores, segments, is_outlying)
         rows = select_pooled_rows(len(scores))
         statistics = select_rows(statistics | {"score": scores}, rows)
         held_out, scores, is_outlying = held_out[rows], scores[rows], is_outlying[rows]
         if in_sample_statistics is not None:
-            final_scores = segmentation.normalize_scores(in_sample_statistics["score"], segments)
-            in_sample_statistics = select_rows(in_sample_statistics | {"score": final_scores}, rows)
+            in_sample_statistics = select_rows(in_sample_statistics, rows)
+            in_sample_statistics["score"] = segmentation.normalize_scores(
+                kind, held_out.batch, in_sample_statistics["score"], held_out.segments
+            )
     calibration = build_calibration(scores, statistics["dimensions"], is_outlying, scheme)
     fitted = FittedDetector(
         kind=kind,
@@ -119,6 +128,7 @@ def _build_detector(
     features = kind.compute_drift_features(held_out.batch)
     fitted = add_drift_baseline(fitted, features, held_out.groups, in_sample_statistics)
     fitted.calibration_statistics = statistics | {"score": scores}
+    fitted.dependence += describe_unequal_rates(fitted, features)
     return add_planted_faults(fitted, held_out.batch, cross_fit.examples.seed, held_out.segments)
 
 

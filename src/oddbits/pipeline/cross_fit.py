@@ -50,6 +50,8 @@ class CrossFitResult:
     scheme: Scheme
     training_count: int
     """The number of samples that the final models were fitted on."""
+    held_out_rows: Array
+    """The indices of the M samples in the training set."""
 
 
 def cross_fit_models(
@@ -124,6 +126,7 @@ def cross_fit_models(
         examples=Examples(select_rows(evidence, score_mask[rows]), corrupted_sets, seed),
         scheme=scheme,
         training_count=training_count,
+        held_out_rows=rows,
     )
 
 

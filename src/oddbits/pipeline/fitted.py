@@ -196,7 +196,7 @@ class FittedDetector(Stored, tag="detector"):
         scores = clip_scores(self.score(evidence))
         if self.segmentation is None:
             return scores
-        return clip_scores(self.segmentation.normalize_scores(scores, segments))
+        return clip_scores(self.segmentation.normalize_scores(self.kind, batch, scores, segments))
 
     def compute_bits(self, evidence: Evidence, model_key: str) -> Array:
         """Return code lengths in bits per dimension, or NaN if that model has none."""
@@ -214,8 +214,13 @@ class FittedDetector(Stored, tag="detector"):
         )
         if (maps := self.score.localize(evidence)) is not None:
             evidence["anomaly_map"] = maps
-        explanations = self.kind.explain(chunk, rows, evidence, self.calibration_statistics)
-        return render_explanations(list(explanations), self.kind.finding_separator)
+        explanations = list(self.kind.explain(chunk, rows, evidence, self.calibration_statistics))
+        if self.segmentation and (segments := chunk.readable_segments) is not None:
+            scores = clip_scores(self.score(evidence))
+            explanations = self.segmentation.revise_explanations(
+                self.kind, chunk.batch[rows], scores, segments[rows], explanations
+            )
+        return render_explanations(explanations, self.kind.finding_separator)
 
     def _compute_event_keys(self, chunk: Chunk, indices: Array, flagged: Array) -> Array | None:
         has_key = flagged if chunk.is_baseline is None else flagged | chunk.is_baseline

@@ -18,6 +18,7 @@ from oddbits.numerics.sampling import sample_reservoir
 from oddbits.pipeline.baseline import add_drift_baseline
 from oddbits.pipeline.batches import add_batch_history
 from oddbits.pipeline.calibrating import select_calibration_statistics
+from oddbits.pipeline.categories import describe_unequal_rates
 from oddbits.pipeline.fitted import FittedDetector, clip_scores
 from oddbits.pipeline.fitting import MIN_SAMPLE_COUNT
 from oddbits.pipeline.recall import add_planted_faults, compute_recalls, count_planted_samples
@@ -56,7 +57,7 @@ def _calibrate_samples(fitted: FittedDetector, data: Any, options: ReadOptions) 
             if len(chunk.batch):
                 samples = attach_segments(chunk.batch, segments := chunk.readable_segments)
                 latest[:] = [np.concatenate([*latest, samples])[-planted_count:]]
-                yield attach_segments(_compute_records(fitted, chunk.batch), segments)
+                yield attach_segments(_compute_records(fitted, chunk.batch, segments), segments)
 
     planted_count = count_planted_samples(fitted)
     max_count = options.sample or min(
@@ -75,7 +76,9 @@ def _calibrate_samples(fitted: FittedDetector, data: Any, options: ReadOptions) 
     is_outlying = find_outlying_in_segments(statistics.pop("linear_score"), codes)
     dependence, segmentation = describe_outlying_samples(is_outlying), fitted.segmentation
     if segmentation and segments is not None:
-        segmentation, scores = segmentation.recalibrate(statistics["score"], segments, is_outlying)
+        segmentation, scores = segmentation.recalibrate(
+            statistics.pop("raw_scores"), segments, is_outlying
+        )
         rows = select_pooled_rows(count)
         statistics = select_rows(statistics | {"score": scores}, rows)
         is_outlying = is_outlying[rows]
@@ -89,6 +92,7 @@ def _calibrate_samples(fitted: FittedDetector, data: Any, options: ReadOptions) 
         backtest_p_values=None,
         segmentation=segmentation,
     )
+    calibrated.dependence += describe_unequal_rates(calibrated, features)
     originals, segments = detach_segments(latest[0])
     calibrated = add_planted_faults(calibrated, originals, options.seed, segments)
     if not fitted.planted_p_values:  # Formats 1 to 3 hold none.
@@ -109,12 +113,16 @@ def _validate_recall(fitted: FittedDetector, calibrated: FittedDetector) -> None
             )
 
 
-def _compute_records(fitted: FittedDetector, batch: Batch) -> Array:
+def _compute_records(fitted: FittedDetector, batch: Batch, segments: Array | None) -> Array:
     """Return a structured array of each sample's calibration statistics and drift features."""
     evidence = fitted.compute_evidence(batch)
     columns = select_calibration_statistics(evidence, fitted.score(evidence))
     columns["linear_score"] = clip_scores(fitted.score.compute_linear_scores(evidence))
     columns["drift_features"] = fitted.kind.compute_drift_features(batch)
+    if (segmentation := fitted.segmentation) and segments is not None:
+        columns["raw_scores"] = segmentation.compute_raw_scores(
+            fitted.kind, batch, columns["score"], segmentation.encode(segments)
+        )
     dtype = [(name, values.dtype, values.shape[1:]) for name, values in columns.items()]
     return np.rec.fromarrays(list(columns.values()), dtype)
 

@@ -5,9 +5,13 @@ from collections.abc import Iterator
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from oddbits.analysis.segments import SegmentCounter
+from oddbits.core.segments import format_segment
 from oddbits.server.service import Service
 
 DURATION_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+MAX_SEGMENT_LABEL_COUNT = 1_000
+MAX_LABEL_LENGTH = 1_024
 
 
 class Metrics:
@@ -43,6 +47,8 @@ class Metrics:
             for outcome, count in values.items():
                 family.add_metric([outcome], count)
             yield family
+        if segments := service.clients.segments:
+            yield from _collect_segments(segments)
         yield CounterMetricFamily("oddbits_batches", "Scored micro-batches.", counts["batches"])
         yield CounterMetricFamily("oddbits_monitor_alarms", "Alarms.", counts["alarms"])
         for name, text, value in (
@@ -78,3 +84,17 @@ class Metrics:
             ),
         ):
             yield GaugeMetricFamily(f"oddbits_{name}", text, float(value))
+
+
+def _collect_segments(segments: SegmentCounter) -> Iterator[Metric]:
+    """Only the training data's segments are labels, so that no request can add a time series."""
+    family = CounterMetricFamily(
+        "oddbits_segment_samples", "Scored samples by segment.", labels=["segment", "outcome"]
+    )
+    for name, count, flag_count in segments.get_bounded_counts(MAX_SEGMENT_LABEL_COUNT):
+        label = format_segment(name, MAX_LABEL_LENGTH)
+        family.add_metric([label, "accepted"], count - flag_count)
+        family.add_metric([label, "flagged"], flag_count)
+    yield family
+    text = "Segments that the training data lacks."
+    yield GaugeMetricFamily("oddbits_new_segments", text, len(segments.new_names))

@@ -26,6 +26,7 @@ class ResultRow(BaseModel):
     reference_bits: float | None
     reason: str = Field(description="Why the sample is flagged, or why it is unreadable.")
     findings: list[dict[str, Any]] = Field(description="The records from which reason is rendered.")
+    segment: str | None = Field(None, description="Present if the model has segments.")
 
 
 class Results(BaseModel):

@@ -12,6 +12,7 @@ import numpy as np
 from oddbits.analysis.alarm import Alarm
 from oddbits.analysis.monitor import Monitor, Update
 from oddbits.analysis.monitor.streams import StreamSet
+from oddbits.analysis.segments import SegmentCounter, describe_new_segments
 from oddbits.core.events import Event
 from oddbits.core.result import Result
 from oddbits.server.scorer import Scorer, logger
@@ -34,6 +35,7 @@ class ClientStreams:
 
     Attributes:
         counts: The numbers of `accepted`, `flagged` and `error` samples, `batches` and `alarms`.
+        segments: The counts by segment since the model was loaded, if it has segments.
     """
 
     def __init__(
@@ -46,6 +48,7 @@ class ClientStreams:
             prototype, settings.monitor, settings.model_path.name, self._report, logger.warning
         )
         self.counts = Counter(accepted=0, flagged=0, error=0, batches=0, alarms=0)
+        self.segments = _create_segment_counter(prototype)
         self._write_events = write_events
         self._alarms: dict[str, deque[Alarm]] = defaultdict(lambda: deque(maxlen=MAX_ALARM_COUNT))
         self._held_rows: dict[str, deque[dict[str, Any]]] = {}
@@ -114,6 +117,7 @@ class ClientStreams:
     def replace_model(self, prototype: Monitor) -> None:
         """Switch to the model of `prototype`. The previous one scores the samples held back."""
         self._hold_rows(self.streams.replace_model(prototype))
+        self.segments = _create_segment_counter(prototype)
 
     def _hold_rows(self, updates_by_name: Mapping[str, list[Update]]) -> None:
         for name, updates in updates_by_name.items():
@@ -139,6 +143,14 @@ class ClientStreams:
         self.counts["accepted"] += len(result) - flagged_count
         self.counts["flagged"] += flagged_count - error_count
         self.counts["error"] += error_count
+        if self.segments:
+            for message in describe_new_segments(self.segments.add_result(result)):
+                logger.warning("%s", message)
+
+
+def _create_segment_counter(prototype: Monitor) -> SegmentCounter | None:
+    segmentation = prototype.fitted.segmentation
+    return SegmentCounter(segmentation) if segmentation else None
 
 
 def _is_private(name: str) -> bool:
@@ -159,4 +171,4 @@ def _select_keys(keys: Sequence[str], feature_names: set[str]) -> tuple[str, ...
 def _redact_event(event: Event, feature_names: set[str]) -> Event:
     start, end = (id_ if isinstance(id_, int) else "" for id_ in (event.start, event.end))
     keys = _select_keys(event.keys, feature_names)
-    return replace(event, start=start, end=end, key="", reason="", keys=keys)
+    return replace(event, start=start, end=end, key="", reason="", keys=keys, segment=None)

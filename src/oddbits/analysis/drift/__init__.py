@@ -27,6 +27,8 @@ from oddbits.pipeline.stream import Executor, run_locally, score_stream
 __all__ = ["DEFAULT_LEVEL", "Drift", "FailedCheck", "FeatureDrift", "detect_drift"]
 
 DEFAULT_LEVEL = 0.05
+SEGMENT_LEVEL_FRACTION = 0.02
+"""The fraction of the significance level that the tests of single segments add to it."""
 MIN_Z_SCORE = 2.58
 """The number of standard errors by which two mean code lengths must differ."""
 
@@ -68,7 +70,7 @@ def detect_drift(
             totals.add_result(result)
             counts += chunk_counts
         totals.validate()
-        return _test_samples(totals, counts, level)
+        return _add_segment_changes(_test_samples(totals, counts, level))
 
     collector = BatchCollector(fitted, fitted.batch_history.column)
     for result in collector.score_data(data, options, alpha, preview_count, executor):
@@ -81,7 +83,21 @@ def detect_drift(
     totals.validate()
     labels, batches = collector.build_history()
     comparison = compare_batches(fitted, labels, batches, level)
-    return _combine_tests(totals, batches.region_counts.sum(0), comparison, level)
+    drift = _combine_tests(totals, batches.region_counts.sum(0), comparison, level)
+    return _add_segment_changes(drift)
+
+
+def _add_segment_changes(drift: Drift) -> Drift:
+    """List the segments that changed. If the samples are independent, that alone is a shift."""
+    summary, fitted = drift.summary, drift.summary.fitted
+    if summary.segments is None:
+        return drift
+    changes = summary.segments.find_changes(summary.alpha, SEGMENT_LEVEL_FRACTION * drift.level)
+    drift = replace(drift, segments=changes)
+    if not changes or fitted.batch_history or fitted.is_time_ordered:
+        return drift
+    p_value = min(drift.p_value, changes[0].p_value / SEGMENT_LEVEL_FRACTION)
+    return replace(drift, p_value=p_value, size=max(drift.size, *(x.size for x in changes)))
 
 
 class _Totals:

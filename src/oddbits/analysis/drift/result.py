@@ -13,6 +13,7 @@ from oddbits.analysis.formatting import (
     format_top_samples,
     to_json_float,
 )
+from oddbits.analysis.segments import SegmentChange
 from oddbits.analysis.summary import ScoreSummary
 
 MAX_LISTED_COLUMN_COUNT = 8
@@ -59,6 +60,8 @@ class Drift(Summary):
     """The statistics that lie outside the range of the past batches."""
     batch_count: int = 1
     """The number of batches that the input was tested as."""
+    segments: Sequence[SegmentChange] = ()
+    """The segments that are new, have vanished or have too many flags, with the clearest first."""
 
     @property
     def shifted(self) -> bool:
@@ -119,6 +122,8 @@ class Drift(Summary):
             f"Shifted: {batch} differs from the calibration data ({p_value}). The size of the "
             f"shift is {size}: one range of values holds that much more of it than expected."
         )
+        if self.segments:
+            text += f" In particular, {self.segments[0]}."
         if percent := math.floor(1000 * self.foreign_share_lower) / 10:
             text += f" With 95% confidence, at least {percent:g}% of its samples are outliers."
         return text
@@ -163,6 +168,7 @@ class Drift(Summary):
             "statistics": list(map(asdict, self.statistics)),
             "columns": list(map(asdict, self.columns)),
             "checks": [check.to_dict() for check in self.checks],
+            "segments": [change._asdict() for change in self.segments],
             "batch_count": self.batch_count,
             "past_batch_count": self.past_batch_count,
             **{key: summary[key] for key in ("items", "errors", "flagged", "most_foreign")},
@@ -186,6 +192,8 @@ class Drift(Summary):
             lines += ["", format_table(["", "", "this batch", "baseline"], *rows)]
         if omitted_count := len(columns[MAX_LISTED_COLUMN_COUNT:]):
             lines.append(f"  and {omitted_count:,} more columns")
+        if changes := self.segments[:MAX_LISTED_CHECK_COUNT]:
+            lines += ["", format_table(*([str(change)] for change in changes))]
         lines += ["", str(self.summary)]
         if self.shifted and self.summary.flagged:
             lines.append(format_top_samples(self.summary.most_foreign[: self.summary.flagged]))

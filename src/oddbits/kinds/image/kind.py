@@ -53,6 +53,8 @@ from oddbits.kinds.image.training import (
 from oddbits.kinds.image.value_range import fit_value_range
 
 PARTITION_SIZE = 4_096
+TOKEN_GRID_SIZE = 8
+TOKEN_LEVEL_COUNT = 4
 
 
 @dataclass(eq=False)
@@ -144,6 +146,18 @@ class Images(Kind, tag="kind.image"):
         mean = pixels.mean(1)
         mean_square = np.einsum("ij,ij->i", pixels, pixels, dtype=np.int64) / pixels.shape[1]
         return np.column_stack([mean, np.sqrt(np.abs(mean_square - mean**2))])
+
+    def compute_tokens(self, batch: Batch) -> tuple[Array, Array]:
+        """Return the quantized mean of each channel in each cell of a coarse grid."""
+        means = self.prepare_batch(batch)
+        for axis in (1, 2):
+            length = means.shape[axis]
+            starts = np.unique(np.arange(TOKEN_GRID_SIZE) * length // TOKEN_GRID_SIZE)
+            lengths = np.diff(starts, append=length).reshape(-1, *[1] * (3 - axis))
+            means = np.add.reduceat(means, starts, axis, np.float32) / lengths
+        levels = (means.reshape(len(batch), -1) * TOKEN_LEVEL_COUNT / 256).astype(np.int64)
+        tokens = levels + TOKEN_LEVEL_COUNT * np.arange(levels.shape[1])
+        return np.arange(len(batch)).repeat(levels.shape[1]), tokens.ravel()
 
     def partition(self, data: Any, options: ReadOptions) -> Sequence[Any]:
         if not (sources := resolve_location(data)):

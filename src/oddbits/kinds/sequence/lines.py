@@ -4,10 +4,11 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, repeat
+from itertools import chain, pairwise, repeat
 from operator import contains
 from typing import ClassVar
 from unicodedata import normalize
+from zlib import crc32
 
 import numpy as np
 
@@ -67,6 +68,12 @@ class LineKind(SequenceKind):
         for index in find_indices(map(str.isascii, lines), False):
             lines[index] = _normalize_unicode(lines[index])
         return self.encode_lines(lines), to_object_array(lines)
+
+    def compute_tokens(self, batch: Batch) -> tuple[Array, Array]:
+        """Return the checksum of each distinct word of a line."""
+        words = list(map(dict.fromkeys, map(bytes.split, batch)))
+        tokens = np.fromiter(map(crc32, chain.from_iterable(words)), np.int64)
+        return np.arange(len(batch)).repeat(list(map(len, words))), tokens
 
     def describe(self) -> dict[str, str]:
         return super().describe() | {"lines": "mostly {} to {} bytes".format(*self.length_range)}
