@@ -233,6 +233,7 @@ DEFAULT_CASES = {
     "image-colour": (generate_colour_images, 500, {"kind": "image", "steps": 120}),
     "table-mixed": (generate_mixed_table, 1_500, {"kind": "table", "id": "order_id"}),
     "table-relationships": (generate_related_table, 500, {"kind": "table"}),
+    "table-segments": (generate_small_table, 600, {"kind": "table", "segment": "country"}),
     "table-array": (generate_array, 600, {"kind": "table"}),
     "table-daily": (generate_daily_table, 480, {"kind": "table"}),
     "series": (generate_series, 600, {"kind": "series", "time": "time"}),

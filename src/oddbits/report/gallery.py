@@ -143,6 +143,7 @@ class Gallery:
             layout = "row" if len(previews[0].labels) else "text"
         samples = [
             {name: getattr(result, name)[index] for name in ARRAY_FIELDS}
+            | {"segment": None if result.segment is None else result.segment[index]}
             | {"view": preview and RENDERERS[layout](preview, scale)}
             for index, preview in enumerate(result.preview)
         ]
