@@ -1,6 +1,7 @@
 """Isolation of torch computations from the state of the calling process."""
 
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,8 +11,14 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from oddbits.core.errors import OddbitsError
+
 PF_FORKNOEXEC = 0x40
 """The Linux flag of a process that was forked and has not called exec."""
+GPU_MEMORY_ERROR_PATTERN = re.compile(
+    r"(CUDA|HIP)( error:)? out of memory|CU\w+_ALLOC(ATION)?_FAILED"
+)
+"""torch's allocator, the driver, cuBLAS and cuDNN each report it in their own way."""
 RANDOM_FUNCTIONS = frozenset(
     {"rand", "randn", "randint", "randperm", "normal", "bernoulli", "multinomial"}
     | {"uniform_", "normal_", "random_", "bernoulli_", "kaiming_uniform_"}
@@ -29,6 +36,9 @@ def isolate_torch(*, keep_tensor_defaults: bool = False) -> Iterator[None]:
 
     Args:
         keep_tensor_defaults: Keep the caller's default dtype and device, for a user's own model.
+
+    Raises:
+        OddbitsError: If the block runs out of GPU memory.
     """
     with ExitStack() as stack:
         stack.enter_context(_settings.use_defaults(keep_dtype=keep_tensor_defaults))
@@ -43,7 +53,15 @@ def isolate_torch(*, keep_tensor_defaults: bool = False) -> Iterator[None]:
         if _settings.is_forked and (thread_count := torch.get_num_threads()) > 1:
             torch.set_num_threads(1)
             stack.callback(torch.set_num_threads, thread_count)
-        yield
+        try:
+            yield
+        except RuntimeError as error:
+            if not GPU_MEMORY_ERROR_PATTERN.search(str(error)):
+                raise
+            raise OddbitsError(
+                "the GPU is out of memory; stop other programs that use it, use fewer jobs, "
+                "or use device cpu"
+            ) from error
 
 
 class SeededRandom(TorchFunctionMode):
