@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from functools import cache, wraps
+from pathlib import Path
 from threading import Lock
 from typing import Any, cast
 
@@ -54,7 +55,11 @@ def retry_after_fork[F: Callable[..., Any]](method: F) -> F:
 
 
 class _Worker:
-    """A new interpreter that runs method calls. It exits when its standard input closes."""
+    """A new interpreter that runs method calls. It exits when its standard input closes.
+
+    Executors that are based on `multiprocessing`, such as loky, cannot start in a `Pool` worker,
+    and their processes outlive a parent that calls `os._exit`.
+    """
 
     def __init__(self) -> None:
         self._lock = Lock()
@@ -65,18 +70,22 @@ class _Worker:
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         )
 
-    def call(self, *request: Any) -> Any:
+    def call(self, instance: Any, name: str, arguments: Any, keywords: dict[str, Any]) -> Any:
+        """Return the method's result. Its changes to `stream_state` are copied back."""
         requests, responses = cast(Any, (self._process.stdin, self._process.stdout))
-        message = pickle.dumps((os.getcwd(), *request))  # noqa: PTH109
+        message = pickle.dumps((Path.cwd(), instance, name, arguments, keywords))
         with self._lock:
             try:
                 requests.write(message)
                 requests.flush()
-                result, warnings = pickle.load(responses)
+                result, warnings, stream_state = pickle.load(responses)
             except BaseException:  # A later call must not read the response to this one.
                 self._process.kill()
                 _get_worker.cache_clear()
                 raise
+        if stream_state is not None:
+            keywords["stream_state"].clear()
+            keywords["stream_state"].update(stream_state)
         for warning in warnings:
             warn(warning)
         if isinstance(result, Exception):
@@ -98,7 +107,7 @@ def serve_calls() -> None:
                 result = getattr(instance, name)(*arguments, **keywords)
             except Exception as error:
                 result = error
-        pickle.dump((result, collector.warnings), responses)
+        pickle.dump((result, collector.warnings, keywords.get("stream_state")), responses)
         responses.flush()
 
 
