@@ -182,9 +182,9 @@ def test_moved_weights_are_found_through_the_environment(text_directory, tmp_pat
     reference = fit_on_text(Pretrained(str(text_directory))).weights_reference
     moved = shutil.move(text_directory, tmp_path / "elsewhere" / "text")
     with pytest.raises(OddbitsError, match=r"does not exist.* ODDBITS_WEIGHTS"):
-        reference.find_directory()
+        reference.find_files()
     monkeypatch.setenv("ODDBITS_WEIGHTS", str(moved.parent))
-    assert reference.find_directory() == moved
+    assert reference.find_files()[0] == moved
 
 
 @pytest.fixture
@@ -210,13 +210,13 @@ def fake_hub(weights_root, tmp_path, monkeypatch):
 
 def test_stored_revision_is_downloaded_only_if_not_cached(fake_hub):
     reference = fit_on_text(Pretrained("someone/small")).weights_reference
-    assert (reference.find_directory(), reference.revision, fake_hub.requests) == (
+    assert (reference.find_files()[0], reference.revision, fake_hub.requests) == (
         fake_hub.snapshot,
         COMMIT,
         [None],
     )
     (fake_hub.snapshot / "tokenizer.json").unlink()
-    assert (reference.find_directory(), fake_hub.requests) == (fake_hub.snapshot, [None, COMMIT])
+    assert (reference.find_files()[0], fake_hub.requests) == (fake_hub.snapshot, [None, COMMIT])
 
 
 def test_unreachable_hub_falls_back_to_the_cache_or_raises(fake_hub):
@@ -225,7 +225,22 @@ def test_unreachable_hub_falls_back_to_the_cache_or_raises(fake_hub):
     assert fit_on_text(Pretrained("someone/small")).weights_reference.digest == reference.digest
     shutil.rmtree(fake_hub.snapshot)
     with pytest.raises(OddbitsError, match=r"^someone/small .* not be downloaded \(no route\)$"):
-        reference.find_directory()
+        reference.find_files()
+
+
+def test_a_model_fitted_from_a_partial_cache_keeps_its_embeddings(fake_hub):
+    model = fit_on_text(Pretrained("someone/small"))
+    lines = to_object_array([b"hello world"])
+    expected = model.embed(lines)
+    (fake_hub.snapshot / "1_Pooling").mkdir()
+    (fake_hub.snapshot / "1_Pooling/config.json").write_text('{"pooling_mode": "cls"}')
+    reloaded = Pretrained(space=model.space, weights_reference=model.weights_reference)
+    np.testing.assert_array_equal(reloaded.embed(lines), expected)
+    assert not np.allclose(fit_on_text(Pretrained("someone/small")).embed(lines), expected)
+    fake_hub.reachable = False
+    (fake_hub.snapshot / "config.json").write_text("{}")
+    with pytest.raises(OddbitsError, match="does not hold the weights"):
+        model.weights_reference.find_files()
 
 
 def test_pickles_and_code_are_not_loaded(text_directory):

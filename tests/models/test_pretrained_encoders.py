@@ -12,6 +12,7 @@ from oddbits.core.space import Space
 from oddbits.models.pretrained import Pretrained
 from oddbits.nn import hub
 from oddbits.numerics.ragged import to_object_array
+from oddbits.store.legacy.pretrained import LegacyPretrained, LegacyWeightsReference
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -157,8 +158,8 @@ def test_legacy_reference_keeps_its_digest_and_pooling(tmp_path, compute_states)
     prompts = {"prompts": {"search": "query "}, "default_prompt_name": "search"}
     write_configs(tmp_path, {"config_sentence_transformers.json": prompts})
     with pytest.raises(OddbitsError, match="does not hold the weights"):
-        hub.WeightsReference(str(tmp_path), None, digest).find_directory()
-    reference = hub.WeightsReference(str(tmp_path), None, digest, is_legacy=True)
-    model = Pretrained(space=Space("sequence"), weights_reference=reference)
+        hub.WeightsReference(str(tmp_path), None, digest).find_files()
+    reference = LegacyWeightsReference(str(tmp_path), None, digest)
+    model = LegacyPretrained(space=Space("sequence"), weights_reference=reference)
     expected = compute_states("hello world").mean(0)
     np.testing.assert_allclose(model.embed(LINES)[0], expected, atol=1e-5)

@@ -13,11 +13,14 @@ import hashlib
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from functools import partial
+from itertools import combinations
 from pathlib import Path
-from typing import Any, Self
+from tempfile import TemporaryDirectory
+from typing import Any, ClassVar, Self
 
 import huggingface_hub
 import torch
@@ -32,7 +35,7 @@ from oddbits.nn.isolation import SeededRandom, isolate_torch
 
 WEIGHTS_PATTERN = "model*.safetensors"
 VOCABULARY_PATTERNS = ["tokenizer.json", "vocab.*", "*.model"]
-LEGACY_FILE_PATTERNS = [
+FILE_PATTERNS = [
     WEIGHTS_PATTERN,
     "model.safetensors.index.json",
     "config.json",
@@ -43,9 +46,6 @@ LEGACY_FILE_PATTERNS = [
     "added_tokens.json",
     "merges.txt",
     *VOCABULARY_PATTERNS,
-]
-FILE_PATTERNS = [
-    *LEGACY_FILE_PATTERNS,
     "processor_config.json",
     "modules.json",
     "config_sentence_transformers.json",
@@ -66,9 +66,7 @@ class WeightsReference(Stored, tag="weights-reference"):
     """A name on the hub, or an absolute path."""
     revision: str | None
     digest: str
-    is_legacy: bool = False
-    """Whether it comes from format 1 or 2, whose digest covers only `LEGACY_FILE_PATTERNS`. Its
-    encoder is then configured as it was for those formats."""
+    file_patterns: ClassVar = FILE_PATTERNS
 
     @classmethod
     def from_name(cls, name: Any) -> Self:
@@ -87,15 +85,42 @@ class WeightsReference(Stored, tag="weights-reference"):
             revision = directory.name
         if not any(directory.glob(WEIGHTS_PATTERN)):
             raise OddbitsError(f"{name} has no model.safetensors, and no other format is read")
-        return cls(name, revision, _compute_digest(directory, FILE_PATTERNS))
+        return cls(name, revision, _compute_digest(_hash_files(directory, FILE_PATTERNS)))
+
+    @contextmanager
+    def open_directory(self) -> Iterator[Path]:
+        """Yield a directory of the hashed files, and raise a failure to load as `OddbitsError`."""
+        directory, names = self.find_files()
+        with ExitStack() as stack:
+            stack.enter_context(wrap_load_errors(directory))
+            if names != _list_files(directory, self.file_patterns):
+                # The libraries would read the other files, which could change the embeddings.
+                copy = Path(stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)))
+                for name in names:
+                    (copy / name).parent.mkdir(exist_ok=True)
+                    (directory / name).copy(copy / name)
+                directory = copy
+            yield directory
 
     def find_directory(self) -> Path:
-        """Return a directory with the stored digest. Download only if there is no local one."""
+        """Return the directory that holds the hashed files."""
+        return self.find_files()[0]
+
+    def find_files(self) -> tuple[Path, list[str]]:
+        """Return a directory, and the names of its files that have the stored digest.
+
+        Files are downloaded only if they are not found locally. A fit without a connection hashes
+        what the cache has, so a hub snapshot may have gained configuration files since then.
+        """
         _require_libraries()
-        patterns = LEGACY_FILE_PATTERNS if self.is_legacy else FILE_PATTERNS
-        for directory in self._iter_candidates(patterns):
-            if _compute_digest(directory, patterns) == self.digest:
-                return directory
+        for directory in self._iter_candidates():
+            hashes = _hash_files(directory, self.file_patterns)
+            optional = [x for x in hashes if self.revision and not fnmatch(x, WEIGHTS_PATTERN)]
+            for count in range(len(optional) + 1):
+                for excluded in combinations(optional, count):
+                    subset = {name: hashes[name] for name in hashes if name not in excluded}
+                    if _compute_digest(subset) == self.digest:
+                        return directory, list(subset)
         if not directory.is_dir():
             raise OddbitsError(
                 f"the weights directory {directory} does not exist; "
@@ -106,13 +131,13 @@ class WeightsReference(Stored, tag="weights-reference"):
             f"(SHA-256 {self.digest[:12]}…): restore them, or fit again"
         )
 
-    def _iter_candidates(self, patterns: list[str]) -> Iterable[Path]:
+    def _iter_candidates(self) -> Iterable[Path]:
         parent = os.environ.get(WEIGHTS_VARIABLE)
         if parent and (directory := Path(parent) / Path(self.name).name).is_dir():
             return [directory]
         if self.revision is None:
             return [Path(self.name)]
-        return _iter_snapshots(self.name, self.revision, patterns)
+        return _iter_snapshots(self.name, self.revision, self.file_patterns)
 
 
 def load_network(auto_class: Any, directory: Path) -> Any:
@@ -187,14 +212,21 @@ def _iter_snapshots(name: str, revision: str | None, patterns: list[str]) -> Ite
     yield Path(snapshot)
 
 
-def _compute_digest(directory: Path, patterns: list[str]) -> str:
+def _list_files(directory: Path, patterns: list[str]) -> list[str]:
     paths = {path for pattern in patterns for path in directory.glob(pattern) if path.is_file()}
-    digest = hashlib.sha256()
-    for path in sorted(paths):
-        with path.open("rb") as stream:
-            digest.update(path.relative_to(directory).as_posix().encode())
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
-    return digest.hexdigest()
+    return [path.relative_to(directory).as_posix() for path in sorted(paths)]
+
+
+def _hash_files(directory: Path, patterns: list[str]) -> dict[str, bytes]:
+    hashes = {}
+    for name in _list_files(directory, patterns):
+        with (directory / name).open("rb") as stream:
+            hashes[name] = hashlib.file_digest(stream, "sha256").digest()
+    return hashes
+
+
+def _compute_digest(hashes: dict[str, bytes]) -> str:
+    return hashlib.sha256(b"".join(name.encode() + hashes[name] for name in hashes)).hexdigest()
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from oddbits.core.model import Likelihood, Model, Training, cache_per_device
 from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import learned
 from oddbits.models.language.network import LanguageNetwork
-from oddbits.nn.hub import WeightsReference, wrap_load_errors
+from oddbits.nn.hub import WeightsReference
 
 
 @dataclass(eq=False)
@@ -44,6 +44,5 @@ class Language(Model, tag="model.language"):
     @property
     @cache_per_device
     def _network(self) -> LanguageNetwork:
-        directory = self.weights_reference.find_directory()
-        with wrap_load_errors(directory):
+        with self.weights_reference.open_directory() as directory:
             return LanguageNetwork(directory)

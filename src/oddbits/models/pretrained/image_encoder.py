@@ -15,8 +15,12 @@ from oddbits.core.space import Array, Batch
 from oddbits.models.pretrained.encoders import load_encoder, read_config, validate_determinism
 from oddbits.nn.isolation import isolate_torch
 
+type Preprocessing = tuple[Tensor, Tensor, int]
+"""The weight and bias to apply to RGB values in [0, 1], and the encoder's input size."""
+
 BLOCK_PIXEL_COUNT = 2**18
 DEFAULT_SIDE = 224
+PROCESSOR_FILE_NAME = "preprocessor_config.json"
 
 
 class ImageEncoder:
@@ -28,13 +32,17 @@ class ImageEncoder:
     Args:
         directory: The files of the encoder.
         side: The side of the square in pixels, or 0 for the size that the encoder's files give.
-        is_legacy: Read only `image_mean` and `image_std`, as for model formats 1 and 2.
+        preprocessing: Replaces that of the encoder's processor.
     """
 
-    def __init__(self, directory: Path, side: int = 0, is_legacy: bool = False) -> None:
+    def __init__(
+        self, directory: Path, side: int = 0, preprocessing: Preprocessing | None = None
+    ) -> None:
         self.network = load_encoder(directory, "images")
         self.is_timm = hasattr(self.network, "timm_model")
-        self.weight, self.bias, native_side = load_preprocessing(self.network, directory, is_legacy)
+        self.weight, self.bias, native_side = load_preprocessing(
+            self.network, directory, preprocessing
+        )
         self.side = side or native_side
         if self.is_timm and side and hasattr(self.network.timm_model, "set_input_size"):
             self.network.timm_model.set_input_size(img_size=(side, side))
@@ -59,21 +67,23 @@ class ImageEncoder:
 
 
 def load_preprocessing(
-    network: Any, directory: Path, is_legacy: bool = False
-) -> tuple[Tensor, Tensor, int]:
-    """Return the weight and bias to apply to RGB values in [0, 1], and the encoder's input size."""
-    config = read_config(directory / "preprocessor_config.json")
-    if not is_legacy and (config or hasattr(network, "timm_model")):
-        weight, bias, side = _measure_preprocessing(directory)
-    else:
-        mean, std = (
-            torch.tensor(config.get(name, 0.5)).expand(3) for name in ("image_mean", "image_std")
-        )
-        weight, bias, side = torch.diag(1 / std), -mean / std, DEFAULT_SIDE
+    network: Any, directory: Path, preprocessing: Preprocessing | None = None
+) -> Preprocessing:
+    """Return `preprocessing`, or else the encoder's own, on the network's device."""
+    has_processor = read_config(directory / PROCESSOR_FILE_NAME) or hasattr(network, "timm_model")
+    load = _measure_preprocessing if has_processor else read_normalization
+    weight, bias, side = preprocessing or load(directory)
     return weight.to(network.device), bias.to(network.device), side
 
 
-def _measure_preprocessing(directory: Path) -> tuple[Tensor, Tensor, int]:
+def read_normalization(directory: Path) -> Preprocessing:
+    """Return the preprocessing of `image_mean` and `image_std` alone, which are 0.5 by default."""
+    config = read_config(directory / PROCESSOR_FILE_NAME)
+    mean, std = (torch.tensor(config.get(x, 0.5)).expand(3) for x in ("image_mean", "image_std"))
+    return torch.diag(1 / std), -mean / std, DEFAULT_SIDE
+
+
+def _measure_preprocessing(directory: Path) -> Preprocessing:
     """Return the weight and bias that the encoder's processor applies to RGB values in [0, 1].
 
     Rescaling, normalisation and channel order form an affine map, so four uniform images determine

@@ -8,6 +8,7 @@ __lazy_modules__ = [
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from hashlib import sha256
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -19,8 +20,8 @@ from oddbits.core.space import Array, Batch, Form, Space
 from oddbits.core.stored import learned
 from oddbits.models.pretrained.density import EmbeddingDensity, VonMisesFisherMixture
 from oddbits.models.pretrained.image_encoder import ImageEncoder
-from oddbits.models.pretrained.text_encoder import TextEncoder
-from oddbits.nn.hub import WeightsReference, wrap_load_errors
+from oddbits.models.pretrained.text_encoder import TextConfig, TextEncoder
+from oddbits.nn.hub import WeightsReference
 
 DEFAULT_ENCODERS = {
     "image": "google/vit-base-patch32-224-in21k",
@@ -94,13 +95,19 @@ class Pretrained(Model, tag="model.pretrained"):
     @property
     @cache_per_device
     def _encoder(self) -> Callable[[Batch], Array]:
-        reference = self.weights_reference
-        directory = reference.find_directory()
-        with wrap_load_errors(directory):
+        with self.weights_reference.open_directory() as directory:
             if self.space.form != "image":
-                return TextEncoder(directory, reference.is_legacy)
-            default_side = DEFAULT_ENCODER_SIDE * (reference.name == DEFAULT_ENCODERS["image"])
-            return ImageEncoder(directory, self.side or default_side, reference.is_legacy)
+                return self._load_text_encoder(directory)
+            is_default = self.weights_reference.name == DEFAULT_ENCODERS["image"]
+            return self._load_image_encoder(
+                directory, self.side or DEFAULT_ENCODER_SIDE * is_default
+            )
+
+    def _load_text_encoder(self, directory: Path) -> TextEncoder:
+        return TextEncoder(directory, TextConfig.from_directory(directory))
+
+    def _load_image_encoder(self, directory: Path, side: int) -> ImageEncoder:
+        return ImageEncoder(directory, side)
 
 
 def _sample_distinct(batch: Batch, max_count: int) -> Batch:

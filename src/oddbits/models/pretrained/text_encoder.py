@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -41,25 +41,28 @@ ACTIVATIONS: dict[str, Layer] = {
 }
 
 
-class TextEncoder:
-    """Maps N lines to N×F embeddings of their first tokens. The default pooling is the mean.
+class TextConfig(NamedTuple):
+    """The content of an encoder's sentence-transformers files."""
 
-    Args:
-        directory: The files of the encoder.
-        is_legacy: Read only `pooling_mode_cls_token`, as for model formats 1 and 2.
-    """
+    pooling: dict[str, Any]
+    options: dict[str, Any]
+    modules: list[dict[str, str]]
 
-    def __init__(self, directory: Path, is_legacy: bool = False) -> None:
-        self.network, self.tokenizer = load_encoder(directory, "text"), load_tokenizer(directory)
+    @classmethod
+    def from_directory(cls, directory: Path) -> Self:
+        options = read_config(directory / "sentence_bert_config.json")
+        options |= read_config(directory / "config_sentence_transformers.json")
         pooling = read_config(directory / "1_Pooling/config.json")
-        self.layers: list[Layer] = []
-        if is_legacy:
-            pooling = {"pooling_mode": "cls" if pooling.get("pooling_mode_cls_token") else "mean"}
-            config = {}
-        else:
-            config = read_config(directory / "sentence_bert_config.json")
-            config |= read_config(directory / "config_sentence_transformers.json")
-            self.layers = _load_layers(directory, self.network.device)
+        return cls(pooling, options, read_config(directory / "modules.json"))
+
+
+class TextEncoder:
+    """Maps N lines to N×F embeddings of their first tokens. The default pooling is the mean."""
+
+    def __init__(self, directory: Path, text_config: TextConfig) -> None:
+        self.network, self.tokenizer = load_encoder(directory, "text"), load_tokenizer(directory)
+        pooling, config, modules = text_config
+        self.layers = _load_layers(directory, modules, self.network.device)
         self.pooling_modes = _parse_pooling_modes(pooling)
         self.is_lowercase = bool(config.get("do_lower_case"))
         prompt_name = config.get("default_prompt_name")
@@ -120,10 +123,12 @@ def _pool_tokens(states: Tensor, mode: str, start: int) -> Tensor:
     return included.mean(1)
 
 
-def _load_layers(directory: Path, device: torch.device) -> list[Layer]:
+def _load_layers(
+    directory: Path, modules: list[dict[str, str]], device: torch.device
+) -> list[Layer]:
     """Return the layers that `modules.json` lists after the pooling."""
     layers: list[Layer] = []
-    for module in read_config(directory / "modules.json"):
+    for module in modules:
         name, path = module["type"].rpartition(".")[2], module["path"]
         if name == "Normalize":
             layers.append(normalize)
