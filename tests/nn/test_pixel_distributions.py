@@ -7,6 +7,7 @@ from scipy import stats
 
 from oddbits.core.space import Space
 from oddbits.models.local.network import LocalNetwork
+from oddbits.models.pixelcnn.gated import GatedPixelCnnNetwork, compute_bin_log_prob
 from oddbits.models.pixelcnn.network import CausalContext, PixelCnnNetwork
 from oddbits.models.vae.dcgan import DcganDecoder
 from oddbits.models.vae.decoders import PatchDecoder
@@ -18,8 +19,11 @@ def compute_terms(network, samples):
 
 
 @pytest.mark.parametrize("shape", [(5, 7, 1), (3, 4, 3)], ids=str)
-def test_pixelcnn_is_causal(shape, build_randomized, generator):
-    network = build_randomized(lambda: PixelCnnNetwork(Space("image", shape), "small"), 0.05)
+@pytest.mark.parametrize(
+    ("network_type", "preset"), [(PixelCnnNetwork, "small"), (GatedPixelCnnNetwork, "large")]
+)
+def test_pixelcnn_is_causal(network_type, preset, shape, build_randomized, generator):
+    network = build_randomized(lambda: network_type(Space("image", shape), preset), 0.05)
     size = np.prod(shape)
     image = torch.randint(1, 6, (size,), generator=generator, dtype=torch.uint8)
     perturbed = image + 3 * torch.eye(size, dtype=torch.uint8)
@@ -41,6 +45,21 @@ def test_pixelcnn_context_is_exactly_the_earlier_pixels(shape):
     for index in (0, shape[1], len(features) // 2 + 5, len(features) - shape[1], len(features) - 1):
         (gradient,) = torch.autograd.grad(features[index], images, retain_graph=True)
         assert torch.equal(gradient.flatten() > 0, torch.arange(len(features)) < index)
+
+
+def test_gated_pixelcnn_probabilities_of_all_images_sum_to_one(build_randomized):
+    network = build_randomized(lambda: GatedPixelCnnNetwork(Space("image", (1, 2, 1)), "small"))
+    images = torch.cartesian_prod(*[torch.arange(256, dtype=torch.uint8)] * 2).view(-1, 1, 2, 1)
+    assert compute_terms(network, images).double().sum(1).exp().sum() == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.parametrize(("location", "scale"), [(100.3, 0.25), (-40.0, 7.0), (254.0, 255.0)])
+def test_logistic_bins_match_scipy_and_do_not_underflow(location, scale):
+    actual = compute_bin_log_prob(torch.arange(256.0), torch.tensor(location), torch.tensor(scale))
+    edges = [-np.inf, *np.arange(0.5, 255), np.inf]
+    expected = np.diff(stats.logistic.cdf(edges, location, scale))
+    np.testing.assert_allclose(actual.exp(), expected, rtol=1e-4, atol=1e-12)
+    assert actual.isfinite().all()
 
 
 def assert_distributed_as(samples, log_probabilities):
@@ -65,9 +84,10 @@ def enumerate_last_value(samples):
     "factory",
     [
         lambda: PixelCnnNetwork(Space("image", (2, 2, 3)), "small"),
+        lambda: GatedPixelCnnNetwork(Space("image", (2, 2, 3)), "small"),
         lambda: LocalNetwork((2, 2, 3), 1, 8),
     ],
-    ids=["pixelcnn", "local"],
+    ids=["pixelcnn", "gated", "local"],
 )
 def test_network_is_normalised_and_sampler_matches(factory, build_randomized, generator):
     network = build_randomized(factory)

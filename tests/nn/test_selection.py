@@ -26,6 +26,7 @@ def test_a_gpu_is_possible_only_with_a_driver(has_driver, visible_devices, expec
 @pytest.mark.parametrize(("name", "expected"), [("auto", True), ("cuda", True), ("cpu", False)])
 def test_an_available_gpu_is_selected(name, expected, monkeypatch):
     monkeypatch.setattr("oddbits.nn.device._count_gpus", lambda: 1)
+    monkeypatch.setattr("oddbits.nn.device._run_test_kernels", lambda index: None)
     with use_device(name):
         assert selection.is_gpu_selected() == expected
 

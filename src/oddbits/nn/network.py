@@ -31,6 +31,7 @@ class Preset:
     batch_size: int
     learning_rate: float
     epochs: float = 60
+    outlier_batch_size: int = 8
 
 
 class Network(nn.Module):
@@ -44,6 +45,8 @@ class Network(nn.Module):
     learning_rate: float
     """The peak learning rate."""
     batch_size: int
+    outlier_batch_size: int = Preset.outlier_batch_size
+    """The number of general samples in each step with an outlier loss."""
     block_size: int
     """The number of samples to evaluate at once on a CPU, chosen to fit in the cache."""
     is_single_threaded: bool = False
@@ -90,6 +93,7 @@ class Network(nn.Module):
         self.batch_size = math.ceil(preset.batch_size / math.sqrt(relative_cost))
         self.block_size = math.ceil(32 / relative_cost) if space.form == "image" else 512
         self.learning_rate, self.epochs = preset.learning_rate, preset.epochs
+        self.outlier_batch_size = preset.outlier_batch_size
 
     def get_step_count(self, sample_count: int) -> int:
         """Return the default number of optimiser steps for `sample_count` training samples."""

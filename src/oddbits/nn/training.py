@@ -39,7 +39,6 @@ SETUP_STREAM, SPLIT_STREAM, VALIDATION_STREAM = -1, -2, -3
 # λ and T of Schirrmeister et al. (2020), divided by the 3,072 dimensions of their images.
 OUTLIER_LOSS_WEIGHT = 6000 / 3072
 OUTLIER_TEMPERATURE = 1000 / 3072
-OUTLIER_BATCH_SIZE = 8
 
 type LossFunction = Callable[[int], Tensor]
 """Returns the loss at a step index."""
@@ -95,9 +94,9 @@ def compute_outlier_loss(
 
     This is the outlier loss of Schirrmeister, Zhou, Ball and Zhang (2020), per dimension.
     """
-    indices = torch.randint(len(config.batch), (OUTLIER_BATCH_SIZE,), generator=generator)
+    indices = torch.randint(len(config.batch), (network.outlier_batch_size,), generator=generator)
     samples = network.to_tensor(config.batch[indices.numpy()])
-    noise = Noise.from_generator(OUTLIER_BATCH_SIZE, generator, network.device)
+    noise = Noise.from_generator(network.outlier_batch_size, generator, network.device)
     with torch.no_grad():
         general_log_prob = general_network.compute_log_prob(samples, noise)
     log_ratio = (network.compute_log_prob(samples, noise) - general_log_prob) / samples[0].numel()

@@ -28,7 +28,7 @@ class FlowNetwork(DensityNetwork):
 
     presets: ClassVar = {
         ("image", "small"): Preset(24, 4, 2200, 16, 6e-3),
-        ("image", "large"): Preset(192, 16, 100_000, 64, 5e-4, epochs=250),
+        ("image", "large"): Preset(192, 16, 100_000, 64, 5e-4, epochs=250, outlier_batch_size=64),
         ("table", "small"): Preset(64, 2, 1000, 128, 5e-3),
         ("table", "large"): Preset(256, 5, 30_000, 512, 1e-3, epochs=250),
     }

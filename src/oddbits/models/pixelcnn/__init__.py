@@ -1,12 +1,14 @@
 """The autoregressive model of whole images."""
 
-__lazy_modules__ = ["oddbits.models.pixelcnn.network"]
+__lazy_modules__ = ["oddbits.models.pixelcnn.gated", "oddbits.models.pixelcnn.network"]
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from oddbits.core.model import Likelihood
 from oddbits.core.space import Form as Form
 from oddbits.models.neural import PresetNeuralModel
+from oddbits.models.pixelcnn.gated import GatedPixelCnnNetwork
 from oddbits.models.pixelcnn.network import PixelCnnNetwork
 
 
@@ -23,6 +25,11 @@ class PixelCnn(PresetNeuralModel, tag="model.pixelcnn"):
     forms = ("image",)
     statistic_names = ("log_prob", "terms", "features", "summary", "gram")
     likelihood_type = Likelihood.EXACT
+    option_values: ClassVar = {"architecture": ("dilated", "gated")}
 
-    def build_network(self) -> PixelCnnNetwork:
-        return PixelCnnNetwork(self.space, self.preset)
+    architecture: str = "dilated"
+    """`gated` is the PixelCNN++ of Ren et al. (2019), whose output is a single logistic."""
+
+    def build_network(self) -> PixelCnnNetwork | GatedPixelCnnNetwork:
+        network_type = GatedPixelCnnNetwork if self.architecture == "gated" else PixelCnnNetwork
+        return network_type(self.space, self.preset)
