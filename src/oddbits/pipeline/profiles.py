@@ -25,7 +25,7 @@ MAX_BIN_COUNT = 32
 MAX_FEATURE_COUNT = 128
 MAX_EDGE_SAMPLE_COUNT = 10_000
 PSEUDOCOUNT = 0.5
-NEIGHBOR_WEIGHT = 0.05
+NEIGHBOR_WEIGHT = 0.3
 """A count adds this fraction to the adjacent bins of a numeric feature, and so on outward."""
 STEPS_PER_NAT = 16
 FOLD_COUNT = 5
@@ -112,9 +112,7 @@ class SegmentProfiles(Stored, tag="segment-profiles"):
             if levels := features[index].levels:
                 edges.append(np.arange(min(levels, max_token_count // len(indices)), dtype=float))
             else:
-                finite = np.sort(values[np.isfinite(values[:, index]), index])
-                ranks = np.arange(1, bin_count) * len(finite) // bin_count
-                edges.append(np.unique(finite[ranks[ranks < len(finite)]]).astype(float))
+                edges.append(_compute_edges(values[:, index], bin_count))
         return cls(indices, edges)
 
     def _get_offsets(self) -> Array:
@@ -149,6 +147,17 @@ class SegmentProfiles(Stored, tag="segment-profiles"):
         observed = counts * (final_sizes / sizes.clip(1))[:, None]
         ratios = np.log((expected + PSEUDOCOUNT) / (observed + PSEUDOCOUNT))
         return np.rint(STEPS_PER_NAT * ratios).clip(-127, 127).astype(np.int8)
+
+
+def _compute_edges(values: Array, bin_count: int) -> Array:
+    """Return quantiles, and points in the widest gaps, so that no bin joins two distant modes."""
+    ordered = np.sort(values[np.isfinite(values)]).astype(float)
+    count, ranks = len(ordered), np.arange(1, len(ordered))
+    quantiles = ordered[np.arange(1, bin_count) * count // bin_count] if count else ordered
+    gaps = np.diff(ordered / 2)
+    rows = np.argsort(-gaps / count * np.minimum(ranks, count - ranks))[: bin_count // 16]
+    points = ordered[rows, None] + gaps[rows, None] * np.array([0.5, 1, 1.5])
+    return np.unique(np.r_[quantiles, points.ravel()])
 
 
 def _sum_terms(samples: Array, terms: Array, sample_count: int) -> Array:

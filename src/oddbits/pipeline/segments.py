@@ -10,6 +10,7 @@ import numpy as np
 
 from oddbits.calibration.conformal import Calibration
 from oddbits.calibration.segments import SegmentCalibration, SegmentQuantiles, cross_fit_quantiles
+from oddbits.core.errors import OddbitsError
 from oddbits.core.finding import Explanation, Finding
 from oddbits.core.kind import Kind, TrainingSet
 from oddbits.core.segments import encode_segments, factorize_segments
@@ -46,7 +47,12 @@ class Segmentation(Stored, tag="segmentation"):
     def from_samples(cls, columns: Sequence[str], segments: Array) -> Self:
         """Return an uncalibrated instance, given the segment name of each training sample."""
         names, codes = factorize_segments(segments)
-        return cls(list(columns), names, np.bincount(codes))
+        if 2 * np.count_nonzero((counts := np.bincount(codes)) == 1) > len(codes):
+            raise OddbitsError(
+                f"segmenting by {', '.join(columns)} leaves most samples alone in their segment; "
+                "choose a column whose values recur"
+            )
+        return cls(list(columns), names, counts)
 
     @cached_property
     def codes_by_name(self) -> dict[str, int]:
