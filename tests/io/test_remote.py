@@ -183,6 +183,7 @@ def test_postgresql(expected, orders, subtests, monkeypatch, capsys):
                 "0.1::real": 0.1,
                 "1.25::numeric(5, 2)": 1.25,
                 "9007199254740993": 9007199254740993,
+                "12345678901234567891::numeric(20)": "12345678901234567891",
                 "'007'::char(5)": "007",
                 f"'{uuid}'::uuid": uuid,
                 "'10.0.0.1'::inet": "10.0.0.1/32",
@@ -246,7 +247,7 @@ def test_sqlite(expected, orders, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["postgresql://user:s3cr/t@127.0.0.1:1/db", "--query=1"], "percent-encoded"),
+        (["postgresql://user:s3cr/t@127.0.0.1:1/db", "--query=1"], "//[USER:PASSWORD@]HOST"),
         (["postgresql://user:s3cr@t@127.0.0.1:1/db", "--query=1"], "percent-encoded"),
         (["postgresql://user:s3cr%t@127.0.0.1:1/db", "--query=1"], "percent-encoded"),
         (["postgresql://user:s3cr@127.0.0.1:1/db"], "give --query"),

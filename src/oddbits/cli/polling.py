@@ -5,7 +5,6 @@ import math
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,7 +35,7 @@ def poll_server(
     assert query.query
     step = monitor.fitted.kind.step_seconds if query.step is None else query.step
     with (
-        closing(PrometheusClient(url, query.query, step)) as client,
+        PrometheusClient(url, query.query, step) as client,
         tempfile.TemporaryDirectory() as directory,
     ):
         now, path = client.fetch_latest_time(), Path(directory, "query.jsonl")

@@ -14,7 +14,7 @@ HTTP_SCHEMES = ("http", "https")
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+)://")
 _PATH_URL = re.compile(rf"({'|'.join(OBJECT_SCHEMES + SQL_SCHEMES + HTTP_SCHEMES)})(\+\w+)?:/")
-_CREDENTIALS = re.compile(r"(?<=\w:/)(/?)[^\s/@:]*:\S*@|(?<=password=)[^\s&]+")
+_CREDENTIALS = re.compile(r"(?<=\w:/)(/?)[^\s/@:[]*:\S*@|(?<=password=)[^\s&]+")
 
 
 def get_url(location: Any) -> str | None:

@@ -1,9 +1,10 @@
 """Kinds of data. Each module or package defines one or more, which register in `KINDS`."""
 
-__lazy_modules__ = ["oddbits.io.tables.column"]
+__lazy_modules__ = ["oddbits.io.tables.column", "oddbits.io.tables.prometheus"]
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from oddbits.core.errors import OddbitsError
@@ -12,6 +13,7 @@ from oddbits.core.options import ReadOptions
 from oddbits.io.files import spool_pipe
 from oddbits.io.sources import resolve_location, resolve_sources
 from oddbits.io.tables.column import read_text_column
+from oddbits.io.tables.prometheus import get_fit_defaults
 
 HEAD_CELL_COUNT = 40
 
@@ -19,12 +21,22 @@ HEAD_CELL_COUNT = 40
 @contextmanager
 def open_training_input(
     data: Any, name: str, options: ReadOptions
-) -> Iterator[tuple[type[Kind], Any]]:
-    """Yield the result of `resolve_kind`, and `data` in the form that the kind reads."""
+) -> Iterator[tuple[type[Kind], Any, ReadOptions]]:
+    """Yield the result of `resolve_kind`, `data` in the form that it reads, and its options."""
     with spool_pipe(data, name == "auto" or not KINDS.resolve(name).fits_in_one_pass) as data:
         sources = resolve_location(data) or data
+        name, options = apply_source_defaults(sources, name, options)
         kind = resolve_kind(data, name, options, sources)
-        yield kind, sources if kind.reads_sources else data
+        yield kind, sources if kind.reads_sources else data, options
+
+
+def apply_source_defaults(data: Any, name: str, options: ReadOptions) -> tuple[str, ReadOptions]:
+    """Return the kind name and the options, with the defaults that the format of `data` sets."""
+    if not (defaults := get_fit_defaults(resolve_location(data))):
+        return name, options
+    name = defaults["kind"] if name == "auto" else name
+    names = (defaults.keys() & KINDS.resolve(name).option_names) - options.get_given_values().keys()
+    return name, replace(options, **{option: defaults[option] for option in names})
 
 
 def resolve_kind(data: Any, name: str, options: ReadOptions, sources: Any = None) -> type[Kind]:

@@ -93,10 +93,9 @@ def run_on_cluster(
     """
     plugin_name, fitted = f"oddbits-{secrets.token_hex(8)}", scorer.fitted
     options = replace(fitted.resolve_options(options), mate=_make_absolute(options.mate))
-    if isinstance(data, RemoteSources) and not isinstance(client.cluster, LocalCluster):
-        partitions = [data]  # Another machine cannot read the temporary copy.
-    else:
-        partitions = fitted.kind.partition(_make_absolute(data), options)
+    # Another machine cannot read the temporary copy of a URL.
+    is_shared = isinstance(client.cluster, LocalCluster) or not isinstance(data, RemoteSources)
+    partitions = fitted.kind.partition(_make_absolute(data), options) if is_shared else [data]
     is_partitioned = len(partitions) > 1
     inputs = partitions if is_partitioned else fitted.read(data, options)
     sample_count = 0

@@ -8,6 +8,7 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import Kind, TrainingSet
 from oddbits.core.options import ReadOptions
 from oddbits.core.space import Array, Batch
+from oddbits.io.remote import download_arguments
 from oddbits.kinds import open_training_input, resolve_kind
 from oddbits.pipeline.batches import add_batch_history
 from oddbits.pipeline.calibrating import fit_calibrated
@@ -27,7 +28,7 @@ MAX_GENERAL_COUNT = 20_000
 
 def fit_detector(data: Any, config: DetectorConfig, options: ReadOptions) -> FittedDetector:
     """Read training data, fit the models and the score, and calibrate them."""
-    with open_training_input(data, config.kind, options) as (kind_type, source):
+    with open_training_input(data, config.kind, options) as (kind_type, source, options):
         training_set, fit_rows = prepare_fit(source, replace(config, kind=kind_type.name), options)
         fitted = add_batch_history(fit_rows(slice(None)), source, options)
         provenance = collect_provenance(source, options, fitted.kind, training_set.batch)
@@ -82,8 +83,10 @@ def read_general_set(
 ) -> Batch | None:
     """Return an encoded subsample of `config.general`, or None if no plan uses it."""
     if any(plan.uses_general_set for plan in plans):
-        chunks = kind.read(config.general, replace(options, mate=None, segment=(), is_general=True))
-        return Subsample.draw(chunks, options.sample or MAX_GENERAL_COUNT, options.seed).batch
+        options = replace(options, mate=None, segment=(), is_general=True)
+        with download_arguments([config.general], {}, None) as ([general], _):
+            chunks = kind.read(general, options)
+            return Subsample.draw(chunks, options.sample or MAX_GENERAL_COUNT, options.seed).batch
     if config.general is not None:
         raise OddbitsError("only the general-ratio method reads a general dataset")
     return None

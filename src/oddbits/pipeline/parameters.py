@@ -8,12 +8,14 @@ from typing import Any
 from oddbits.core.errors import validate_integer
 from oddbits.core.model import Model, Training
 from oddbits.core.options import OPTION_NAMES, ReadOptions
+from oddbits.io.urls import reject_url
 from oddbits.pipeline.plan import DetectorConfig
 
 
 def build_fit_arguments(parameters: Mapping[str, Any]) -> tuple[DetectorConfig, ReadOptions]:
     """Convert parameters by name. One that is absent or None has its default."""
     values = {name: value for name, value in parameters.items() if value is not None}
+    reject_url(values.get("checkpoints", ""), "the directory of the checkpoints")
     training = Training(
         seed=validate_integer("random_state", values.get("random_state", 0), 0),
         steps=validate_integer("steps", values["steps"], 1) if "steps" in values else None,

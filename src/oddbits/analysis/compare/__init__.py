@@ -27,7 +27,7 @@ from oddbits.core.kind import Kind
 from oddbits.core.options import ReadOptions
 from oddbits.core.score import Evidence, Examples, Score, compute_bits
 from oddbits.core.space import Batch
-from oddbits.kinds import resolve_kind
+from oddbits.kinds import apply_source_defaults, resolve_kind
 from oddbits.pipeline.cross_fit import cross_fit_models
 from oddbits.pipeline.fitted import clip_scores
 from oddbits.pipeline.fitting import fit_kind, read_general_set
@@ -67,7 +67,8 @@ def compare_methods(
     validate_integer("tested", max_test_count, 2)
     if options.mate:
         raise OddbitsError("compare takes no mate file; compare the first reads alone")
-    base_type = resolve_kind(training_data, config.kind, options)
+    kind_name, options = apply_source_defaults(training_data, config.kind, options)
+    base_type = resolve_kind(training_data, kind_name, options)
     configs = list_default_configs(config, models, methods)
     kind_type = select_variant(base_type, training_data, options, configs)
     if not models and config.model == "auto":

@@ -12,7 +12,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -141,7 +141,7 @@ def _run_query(
         name = export_postgresql(url, options.query, path)
     else:
         step = get_default_step() if options.step is None else options.step
-        with closing(PrometheusClient(url, options.query, step)) as client:
+        with PrometheusClient(url, options.query, step) as client:
             _export_range(client, options, path := directory / "query.jsonl")
         name = client.name
     return RemoteSources(name, (Source(path, name, directory, url=name),), path, pattern)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 from urllib.parse import unquote
 
 import httpx
@@ -34,7 +34,7 @@ _DURATION_TERM = re.compile(rf"(\d+(?:\.\d+)?)({'|'.join(_UNITS)})")
 
 
 class PrometheusClient:
-    """Evaluates one PromQL expression at regular times. Use it inside `contextlib.closing`.
+    """Evaluates one PromQL expression at regular times. It is a context manager.
 
     Attributes:
         name: The URL without its credentials.
@@ -58,7 +58,10 @@ class PrometheusClient:
             timeout=httpx.Timeout(TIMEOUT_SECONDS, connect=10),
         )
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self._client.close()
 
     def fetch_latest_time(self) -> int:

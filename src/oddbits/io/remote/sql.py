@@ -20,7 +20,9 @@ from oddbits.io.urls import describe_server, remove_secrets, split_server_url
 
 BATCH_BYTE_COUNT = 1 << 22
 BATCH_CELL_COUNT = 1 << 17
-CONNECT_TIMEOUT_SECONDS = 30
+MAX_EXACT_DIGIT_COUNT = 15
+DEFAULT_PARAMETERS = "connect_timeout=30&keepalives_idle=60&keepalives_interval=10"
+"""They bound the wait for a server that has become unreachable."""
 _POSTGRESQL_CASTS = {
     **dict.fromkeys(["bool", "int2", "int4", "int8", "float8", "text", "varchar"], "{}"),
     **dict.fromkeys(["date", "timestamp", "timestamptz", "_float4", "_float8"], "{}"),
@@ -37,8 +39,8 @@ def export_postgresql(url: str, query: str, target: Path) -> str:
     require_module("adbc_driver_postgresql", "sql", "postgresql://")
     require_module("pyarrow", "sql", "postgresql://")
     name, query = describe_server(parts), query.strip().rstrip(";")
-    # Of two equal parameters the last applies, so the user's timeout replaces the default.
-    parameters = filter(None, [f"connect_timeout={CONNECT_TIMEOUT_SECONDS}", parts.query])
+    # Of two equal parameters the last applies, so the user's replace the defaults.
+    parameters = filter(None, [DEFAULT_PARAMETERS, parts.query])
     try:
         with (
             connect(f"postgresql://{parts.netloc}{parts.path}?{'&'.join(parameters)}") as database,
@@ -61,7 +63,10 @@ def export_postgresql(url: str, query: str, target: Path) -> str:
 
 
 def _select_column(field: pa.Field) -> str:
-    type_name = (field.metadata or {}).get(b"POSTGRESQL:type", b"").decode()
+    type_name = field.metadata[b"POSTGRESQL:type"].decode()
+    precision, scale = divmod(int(field.metadata.get(b"POSTGRESQL:typmod", 4)) - 4, 1 << 16)
+    if type_name == "numeric" and precision > MAX_EXACT_DIGIT_COUNT and not scale:
+        type_name = "long integer"  # A float would round it, and it is probably an id.
     identifier = '"{}"'.format(field.name.replace('"', '""'))
     return f"{_POSTGRESQL_CASTS.get(type_name, '{}::text').format(identifier)} AS {identifier}"
 

@@ -111,15 +111,11 @@ class PrometheusFile(TextFile):
 
     def read_header(self, known_names: Sequence[str]) -> None:
         super().read_header(known_names)
-        named = [*list_named_columns(known_names, self.options), *self._list_segment_columns()]
+        named = [*list_named_columns(known_names, self.options), *self.options.segment]
         names = [name for name in dict.fromkeys(named) if name not in COLUMNS]
         responses = self._read_responses() if names else []
         labels = {label for series in responses for item in series for label in item["metric"]}
         self.names = [*COLUMNS, *(name for name in names if name in labels)]
-
-    def _list_segment_columns(self) -> Sequence[str]:
-        segment = getattr(self.options, "segment", None) or ()
-        return [segment] if isinstance(segment, str) else segment
 
     def _read_responses(self) -> Iterator[list[dict[str, Any]]]:
         with self.open_stream() as stream:
