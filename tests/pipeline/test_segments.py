@@ -71,6 +71,12 @@ def test_a_table_sorted_by_segment_and_time_calibrates_each_segment():
     assert compute_rates(ordered, INLIERS).between(0.1 * ALPHA, 2 * ALPHA).all()
 
 
+def test_segments_with_the_same_rows_each_keep_their_calibration_samples():
+    frame = pd.concat(TRAINING[:200].assign(site=site) for site in "ab")
+    counts = Detector(segment="site").fit(frame).summary().to_dict()["segments"]
+    assert counts["a"] == counts["b"] > 50
+
+
 def test_every_decision_agrees_and_survives_saving(detector, tmp_path):
     rows = pd.concat([INLIERS[:500], INLIERS[:60].assign(y=40)], ignore_index=True)
     expected = detector.assess(rows)

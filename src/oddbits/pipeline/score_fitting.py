@@ -37,9 +37,13 @@ class ScoreFitter:
 
     @cached_property
     def origins(self) -> Array:
-        """For each sample, the index of the sample that represents it."""
-        groups = self.cross_fit.held_out.groups
-        return find_first_indices(groups.tolist()) if self.deduplicate else np.arange(len(groups))
+        """For each sample, the index of the sample that represents it in its segment."""
+        groups, segments = self.cross_fit.held_out.groups, self.cross_fit.held_out.segments
+        if not self.deduplicate:
+            return np.arange(len(groups))
+        if segments is not None:
+            groups = groups + (groups.max() + 1) * factorize_segments(segments)[1]
+        return find_first_indices(groups.tolist())
 
     @cached_property
     def order(self) -> Array:
