@@ -234,6 +234,7 @@ DEFAULT_CASES = {
     "table-mixed": (generate_mixed_table, 1_500, {"kind": "table", "id": "order_id"}),
     "table-relationships": (generate_related_table, 500, {"kind": "table"}),
     "table-segments": (generate_small_table, 600, {"kind": "table", "segment": "country"}),
+    "table-feedback": (generate_small_table, 300, {"kind": "table"}),
     "table-array": (generate_array, 600, {"kind": "table"}),
     "table-daily": (generate_daily_table, 480, {"kind": "table"}),
     "series": (generate_series, 600, {"kind": "series", "time": "time"}),
@@ -316,7 +317,11 @@ def fit_case(name, weights_directory):
     """Return the fitted detector of the case `name`, and its data generator."""
     if name in DEFAULT_CASES:
         generate, count, arguments = DEFAULT_CASES[name]
-        return Detector(alpha=0.05, **arguments).fit(generate(count, 0)), generate
+        labeled = {}
+        if name == "table-feedback":
+            labeled["outliers"] = generate(6, 4, is_outlier=True)
+            labeled["inliers"] = generate(3, 5, is_outlier=True)
+        return Detector(alpha=0.05, **arguments).fit(generate(count, 0), **labeled), generate
     kind, model, method, options = METHOD_CASES[name]
     generate = GENERATORS[kind]
     for option in options.keys() & {"encoder", "language.weights"}:

@@ -43,7 +43,13 @@ from oddbits.core.options import (
 )
 from oddbits.core.result import Result
 from oddbits.core.space import Array
-from oddbits.inputs import attach_index, convert_input, get_feature_names, reject_bare_string
+from oddbits.inputs import (
+    attach_index,
+    convert_input,
+    convert_labeled_input,
+    get_feature_names,
+    reject_bare_string,
+)
 from oddbits.io.fork import retry_after_fork
 from oddbits.io.remote import download_arguments
 from oddbits.numerics.ranking import auroc
@@ -56,6 +62,7 @@ from oddbits.pipeline import (
     score_all,
     score_stream,
 )
+from oddbits.pipeline.feedback.inputs import Feedback
 from oddbits.pipeline.fitted import MAX_SCORE
 from oddbits.pipeline.parameters import build_fit_arguments
 from oddbits.pipeline.recalibration import RefitRequiredError
@@ -189,19 +196,37 @@ class Detector(OutlierMixin, BaseEstimator):
     @retry_after_fork
     @_use_own_device
     @_download_urls
-    def fit(self, X: Any, y: Any = None, *, mate: FilePath | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        outliers: Any = None,
+        inliers: Any = None,
+        feedback: FilePath | None = None,
+        mate: FilePath | None = None,
+    ) -> Self:
         """Fit the models on trusted data, and calibrate the score on held-out parts of it.
 
         Args:
             X: The training data.
             y: Ignored.
+            outliers: Known outliers, in any form that `assess` takes. Similar samples are then
+                flagged more often. For a series, an excerpt with one incident, or a list of them.
+            inliers: Flagged samples that a reviewer accepted. They and their close variants are no
+                longer flagged.
+            feedback: A feedback file, whose marks are added to `outliers` and `inliers`.
             mate: The second file of paired DNA reads.
 
         Warns:
             UserWarning: If there are too few samples to attain `alpha`.
         """
         data = convert_input(X, KINDS.get(self.kind))
-        self.fitted_ = fit_detector(data, *self._build_fit_arguments(mate))
+        outliers, inliers = (
+            convert_labeled_input(x, KINDS.get(self.kind)) for x in (outliers, inliers)
+        )
+        labeled = Feedback(outliers, inliers, feedback)
+        self.fitted_ = fit_detector(data, *self._build_fit_arguments(mate), labeled)
         for attribute in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(attribute, None)
         if len(getattr(data, "shape", ())) == 2:

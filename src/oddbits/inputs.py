@@ -13,6 +13,7 @@ from oddbits.core.errors import OddbitsError
 from oddbits.core.kind import Kind
 from oddbits.core.result import Result
 from oddbits.core.space import Array
+from oddbits.pipeline.feedback.inputs import is_empty
 
 
 def convert_input(data: Any, kind: Kind | type[Kind] | None = None) -> Any:
@@ -49,6 +50,15 @@ def convert_input(data: Any, kind: Kind | type[Kind] | None = None) -> Any:
     if issparse(array) or array.ndim < 2 or not array.size or array.dtype.kind == "c":
         check_array(array, dtype=None, ensure_all_finite=False, allow_nd=True)
     return array
+
+
+def convert_labeled_input(data: Any, kind: type[Kind] | None) -> Any:
+    """Convert `outliers` or `inliers`, which may be empty, or a list of excerpts of a series."""
+    if is_empty(data):
+        return None
+    if kind and kind.is_stateful and isinstance(data, list | tuple) and hasattr(data[0], "shape"):
+        return [convert_input(excerpt, kind) for excerpt in data]
+    return convert_input(data, kind)
 
 
 def reject_bare_string(data: Any, kind: Kind) -> None:

@@ -51,6 +51,7 @@ class FitSummary(Summary):
             )
         if history := fitted.batch_history:
             notes.append(f"drift compares a new batch with {history.describe()}.")
+        notes += fitted.feedback.describe() if fitted.feedback else []
         recalls = compute_recalls(fitted, fitted.resolve_alpha())
         segments = {}
         if segmentation := fitted.segmentation:
@@ -76,6 +77,7 @@ class FitSummary(Summary):
             "recall": float(np.mean(list(recalls.values()))) if recalls else None,
             "recall_by_fault": recalls,
             **segments,
+            "feedback": fitted.feedback.to_dict() if fitted.feedback else None,
             "notes": notes,
         }
 

@@ -72,7 +72,7 @@ def render_explanations(explanations: Sequence[Explanation], separator: str) -> 
     """
     ids = np.fromiter(map(id, explanations), np.uint64, len(explanations))
     _, first_indices, inverse = np.unique(ids, return_index=True, return_inverse=True)
-    findings = [_to_findings(explanations[index]) for index in first_indices.tolist()]
+    findings = [to_findings(explanations[index]) for index in first_indices.tolist()]
     reasons = (separator.join([finding.text for finding in row]) for row in findings)
     return np.fromiter(reasons, object)[inverse], np.fromiter(findings, object)[inverse]
 
@@ -84,7 +84,8 @@ def create_empty_findings(count: int) -> Array:
     return findings
 
 
-def _to_findings(explanation: Explanation) -> tuple[Finding, ...]:
+def to_findings(explanation: Explanation) -> tuple[Finding, ...]:
+    """Return the findings of an explanation in any of its forms."""
     if isinstance(explanation, str):
         return (Finding.from_text(explanation),)
     return (explanation,) if isinstance(explanation, Finding) else tuple(explanation)

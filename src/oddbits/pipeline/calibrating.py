@@ -19,6 +19,8 @@ from oddbits.core.space import Array
 from oddbits.pipeline.baseline import add_drift_baseline
 from oddbits.pipeline.categories import describe_unequal_rates
 from oddbits.pipeline.cross_fit import CrossFitResult
+from oddbits.pipeline.feedback.fitting import FeedbackFitter
+from oddbits.pipeline.feedback.inputs import EncodedFeedback
 from oddbits.pipeline.fitted import FittedDetector, clip_scores
 from oddbits.pipeline.models import compute_evidence, map_chunks
 from oddbits.pipeline.plan import FitPlan, get_code_length_keys
@@ -36,6 +38,7 @@ def fit_calibrated(
     cross_fit: Callable[[TrainingSet], CrossFitResult],
     deduplicate: bool,
     segmentation: Segmentation | None = None,
+    labeled: EncodedFeedback | None = None,
 ) -> FittedDetector:
     """Fit the models with `cross_fit`, then fit and calibrate the score.
 
@@ -47,7 +50,7 @@ def fit_calibrated(
     held_out, order = fitter.cross_fit.held_out, fitter.order
     is_outlying, times = fitter.is_outlying[order], training_set.times
     if times is None or held_out.times is None or is_outlying.sum() <= count_blocks(len(order)):
-        return _build_detector(plan, kind, training_set, fitter, segmentation)
+        return _build_detector(plan, kind, training_set, fitter, segmentation, labeled)
     count = is_outlying.sum()
     notes = [f"A change or a burst affects {count:,} samples, so half of them train every fold."]
     start_time = -np.inf
@@ -62,7 +65,7 @@ def fit_calibrated(
         dependence=[*training_set.dependence, *notes],
     )
     fitter = ScoreFitter(plan.score, cross_fit(training_set), deduplicate, start_time)
-    return _build_detector(plan, kind, training_set, fitter, segmentation)
+    return _build_detector(plan, kind, training_set, fitter, segmentation, labeled)
 
 
 def select_calibration_statistics(evidence: Evidence, scores: Array) -> Evidence:
@@ -77,6 +80,7 @@ def _build_detector(
     training_set: TrainingSet,
     fitter: ScoreFitter,
     segmentation: Segmentation | None,
+    labeled: EncodedFeedback | None,
 ) -> FittedDetector:
     cross_fit, rows = fitter.cross_fit, fitter.calibration_rows
     held_out, evidence = cross_fit.held_out[rows], select_rows(cross_fit.evidence, rows)
@@ -84,6 +88,10 @@ def _build_detector(
     statistics = select_calibration_statistics(
         evidence, fitter.compute_scores(fitter.is_steady)[rows]
     )
+    feedback = feedback_fitter = None
+    if labeled:
+        feedback_fitter = FeedbackFitter(labeled, fitter, score, statistics["score"])
+        feedback, statistics["score"] = feedback_fitter.fit_outliers()
     scheme: Scheme = cross_fit.scheme
     if scheme == "held-out" and fitter.is_cross_fitted:
         scheme = "cross-fitted"
@@ -94,6 +102,10 @@ def _build_detector(
     scores, in_sample_statistics = statistics["score"], None
     if scheme != "held-out" and (scheme != "leave-one-out" or fitter.is_cross_fitted):
         in_sample_statistics = select_calibration_statistics(evidence, score(evidence))
+        if feedback:
+            in_sample_statistics["score"] = feedback.raise_scores(
+                kind, held_out.batch, evidence, in_sample_statistics["score"], held_out.segments
+            )
         scores = raise_tied_scores(scores, in_sample_statistics["score"])
     dependence = [*held_out.dependence, *describe_outlying_samples(is_outlying)]
     if segmentation and (segments := held_out.segments) is not None:
@@ -122,6 +134,7 @@ def _build_detector(
         dependence=dependence,
         is_time_ordered=held_out.times is not None,
         segmentation=segmentation,
+        feedback=feedback,
     )
     if held_out.times is not None:
         fitted.backtest_p_values = _run_backtest(statistics, held_out.times, is_outlying)
@@ -129,6 +142,8 @@ def _build_detector(
     fitted = add_drift_baseline(fitted, features, held_out.groups, in_sample_statistics)
     fitted.calibration_statistics = statistics | {"score": scores}
     fitted.dependence += describe_unequal_rates(fitted, features)
+    if feedback_fitter:
+        fitted = feedback_fitter.finish_detector(fitted)
     return add_planted_faults(fitted, held_out.batch, cross_fit.examples.seed, held_out.segments)
 
 

@@ -22,6 +22,7 @@ from oddbits.core.score import Evidence, Score, compute_bits, select_rows
 from oddbits.core.space import Array, Batch
 from oddbits.core.stored import Stored, learned
 from oddbits.numerics.resampling import blur_map
+from oddbits.pipeline.feedback.fitted import FittedFeedback
 from oddbits.pipeline.models import Models, compute_evidence
 from oddbits.pipeline.plan import get_code_length_keys
 from oddbits.pipeline.segments import Segmentation
@@ -70,6 +71,8 @@ class FittedDetector(Stored, tag="detector"):
     """The segments, if any. Scores are then surprisals within a segment."""
     provenance: dict[str, str] = field(default_factory=dict)
     """The result of `collect_provenance`. For an older file, only the `version`."""
+    feedback: FittedFeedback | None = None
+    """What it learned from known outliers and accepted samples, if there were any."""
     drift_baseline: DriftBaseline = learned()
 
     @cached_property
@@ -135,10 +138,15 @@ class FittedDetector(Stored, tag="detector"):
         if len(indices):
             evidence = evidence or self.compute_evidence(chunk.batch)
             score[indices] = self.compute_scores(chunk.batch, evidence, chunk.readable_segments)
+            if self.feedback:
+                score[indices] = self.feedback.lower_scores(
+                    self.kind, chunk, evidence, score[indices]
+                )
             size[indices] = evidence["dimensions"]
             p_value[indices] = self.calibration.compute_p_values(score[indices], size[indices])
             if chunk.min_p_values is not None:
-                p_value = np.maximum(p_value, chunk.min_p_values)
+                is_known = self.feedback and self.feedback.find_matches(self.kind, chunk, evidence)
+                p_value = np.maximum(p_value, np.where(is_known, 0, chunk.min_p_values))
             model_bits[indices] = self.compute_bits(evidence, self.model)
             reference_bits[indices] = self.compute_bits(evidence, self.kind.reference)
             if len(rows := np.flatnonzero(p_value[indices] <= alpha)):
@@ -193,10 +201,19 @@ class FittedDetector(Stored, tag="detector"):
 
     def compute_scores(self, batch: Batch, evidence: Evidence, segments: Array | None) -> Array:
         """Return the scores that `calibration` ranks, given the segment name of each sample."""
-        scores = clip_scores(self.score(evidence))
+        scores = self.compute_pooled_scores(batch, evidence, segments)
         if self.segmentation is None:
             return scores
         return clip_scores(self.segmentation.normalize_scores(self.kind, batch, scores, segments))
+
+    def compute_pooled_scores(
+        self, batch: Batch, evidence: Evidence, segments: Array | None
+    ) -> Array:
+        """Return the scores before they are converted to surprisals within a segment."""
+        scores = clip_scores(self.score(evidence))
+        if self.feedback is None:
+            return scores
+        return self.feedback.raise_scores(self.kind, batch, evidence, scores, segments)
 
     def compute_bits(self, evidence: Evidence, model_key: str) -> Array:
         """Return code lengths in bits per dimension, or NaN if that model has none."""
@@ -219,6 +236,12 @@ class FittedDetector(Stored, tag="detector"):
             scores = clip_scores(self.score(evidence))
             explanations = self.segmentation.revise_explanations(
                 self.kind, chunk.batch[rows], scores, segments[rows], explanations
+            )
+        if self.feedback:
+            scores, segments = clip_scores(self.score(evidence)), chunk.readable_segments
+            segments = None if segments is None else segments[rows]
+            explanations = self.feedback.extend_explanations(
+                self.kind, chunk.batch[rows], evidence, scores, segments, explanations
             )
         return render_explanations(explanations, self.kind.finding_separator)
 

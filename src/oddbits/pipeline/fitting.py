@@ -14,6 +14,7 @@ from oddbits.pipeline.batches import add_batch_history
 from oddbits.pipeline.calibrating import fit_calibrated
 from oddbits.pipeline.cross_fit import CrossFitResult, cross_fit_models
 from oddbits.pipeline.dependence import find_trends, resolve_dependence
+from oddbits.pipeline.feedback.inputs import Feedback
 from oddbits.pipeline.fitted import FittedDetector
 from oddbits.pipeline.models import Trainer
 from oddbits.pipeline.parameters import collect_parameters
@@ -26,17 +27,21 @@ MIN_SAMPLE_COUNT = 8
 MAX_GENERAL_COUNT = 20_000
 
 
-def fit_detector(data: Any, config: DetectorConfig, options: ReadOptions) -> FittedDetector:
+def fit_detector(
+    data: Any, config: DetectorConfig, options: ReadOptions, feedback: Feedback | None = None
+) -> FittedDetector:
     """Read training data, fit the models and the score, and calibrate them."""
     with open_training_input(data, config.kind, options) as (kind_type, source, options):
-        training_set, fit_rows = prepare_fit(source, replace(config, kind=kind_type.name), options)
+        training_set, fit_rows = prepare_fit(
+            source, replace(config, kind=kind_type.name), options, feedback
+        )
         fitted = add_batch_history(fit_rows(slice(None)), source, options)
         provenance = collect_provenance(source, options, fitted.kind, training_set.batch)
         return replace(fitted, provenance=provenance)
 
 
 def prepare_fit(
-    data: Any, config: DetectorConfig, options: ReadOptions
+    data: Any, config: DetectorConfig, options: ReadOptions, feedback: Feedback | None = None
 ) -> tuple[TrainingSet, Callable[[Array | slice], FittedDetector]]:
     """Read training data. Return it with a function that fits a detector on any of its rows."""
     kind_type = select_variant(resolve_kind(data, config.kind, options), data, options, [config])
@@ -47,6 +52,7 @@ def prepare_fit(
     kind, training_set = fit_kind(kind_type, data, options)
     keys = [*plan.score.needs, *get_code_length_keys(kind, plan.models[plan.model])]
     training_set, trending_columns = find_trends(kind, training_set)
+    labeled = feedback.encode_samples(kind, options, trending_columns) if feedback else None
     training = replace(config.training, trending_columns=trending_columns)
     trainer = Trainer(kind, training, read_general_set([plan], kind, config, options))
 
@@ -58,7 +64,7 @@ def prepare_fit(
         subset, segmentation = training_set[rows], None
         if subset.segments is not None:
             segmentation = Segmentation.from_samples(options.segment, subset.segments)
-        fitted = fit_calibrated(plan, kind, subset, cross_fit, deduplicate, segmentation)
+        fitted = fit_calibrated(plan, kind, subset, cross_fit, deduplicate, segmentation, labeled)
         return replace(fitted, seed=options.seed, encoding=options.encoding, parameters=parameters)
 
     return training_set, fit_rows

@@ -116,7 +116,8 @@ def _validate_recall(fitted: FittedDetector, calibrated: FittedDetector) -> None
 def _compute_records(fitted: FittedDetector, batch: Batch, segments: Array | None) -> Array:
     """Return a structured array of each sample's calibration statistics and drift features."""
     evidence = fitted.compute_evidence(batch)
-    columns = select_calibration_statistics(evidence, fitted.score(evidence))
+    scores = fitted.compute_pooled_scores(batch, evidence, segments)
+    columns = select_calibration_statistics(evidence, scores)
     columns["linear_score"] = clip_scores(fitted.score.compute_linear_scores(evidence))
     columns["drift_features"] = fitted.kind.compute_drift_features(batch)
     if (segmentation := fitted.segmentation) and segments is not None:

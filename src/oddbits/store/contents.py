@@ -37,8 +37,10 @@ DESCRIPTIONS = {
     "photo-template": "A 64-pixel mean of the edges of each product.",
     "photo-reference": "The absolute paths and hashes of a few training files.",
     "model.pretrained": EMBEDDINGS,
-    "feedback.encoder": "Numeric features of the known outliers and the accepted samples; for a "
-    "table, their encoded rows.",
+    "feedback.resemblance": "The id and the numeric features of each known outlier, and the "
+    "features of up to 4,000 training samples. For a table, they are its rows in other units.",
+    "feedback.acceptance": "The numeric features of each accepted sample, and a CRC-32 of its "
+    "values that are absent from the training data.",
 }
 """A sentence for each tag whose objects are derived from training samples."""
 

@@ -2,6 +2,7 @@ __lazy_modules__ = [
     "oddbits.analysis.summary",
     "oddbits.cli.paths",
     "oddbits.pipeline",
+    "oddbits.pipeline.feedback.inputs",
     "oddbits.store",
 ]
 
@@ -16,6 +17,7 @@ from oddbits.cli import options
 from oddbits.cli.paths import validate_outputs
 from oddbits.cli.terminal import Terminal
 from oddbits.pipeline import fit_detector
+from oddbits.pipeline.feedback.inputs import Feedback
 from oddbits.store import load, save
 
 
@@ -25,18 +27,29 @@ from oddbits.store import load, save
 @click.option(
     "--like", type=options.FILE, metavar="MODEL", help="Use this model's options as the defaults."
 )
+@click.option("--outliers", metavar="DATA", help="Known outliers, to find similar samples.")
+@click.option("--inliers", metavar="DATA", help="Flagged samples that are fine.")
+@click.option("--feedback", type=options.FILE, help="A file of marks, as review writes it.")
 @options.detector
 @options.fitting
 @options.as_json
 @click.pass_obj
 def command(
-    terminal: Terminal, data: str, output: Path, like: Path | None, as_json: bool, **values: Any
+    terminal: Terminal,
+    data: str,
+    output: Path,
+    like: Path | None,
+    outliers: str | None,
+    inliers: str | None,
+    feedback: Path | None,
+    as_json: bool,
+    **values: Any,
 ) -> None:
     """Fit and calibrate a detector on trusted DATA."""
     template = load(like) if like else None
     config, read_options = options.create_fit_arguments(like=template, **values)
-    validate_outputs([data, read_options.mate, config.general], output)
-    fitted = fit_detector(data, config, read_options)
+    validate_outputs([data, read_options.mate, config.general, outliers, inliers, feedback], output)
+    fitted = fit_detector(data, config, read_options, Feedback(outliers, inliers, feedback))
     if template:
         fitted = replace(fitted, alpha=template.alpha)
     save(fitted, output)

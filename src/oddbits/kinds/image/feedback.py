@@ -1,17 +1,22 @@
 """Feedback on images and photos."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from oddbits.core.errors import OddbitsError
 from oddbits.core.feedback import FeedbackAdapter, Record, select_items
 from oddbits.core.options import ReadOptions
 from oddbits.core.result import Result
-from oddbits.core.space import Array
+from oddbits.core.score import Evidence
+from oddbits.core.space import Array, Batch
 from oddbits.io.images.lists import ImageList
 from oddbits.io.images.sources import open_source
+
+GRID_SIZE = 10
 
 
 class ImageAdapter(FeedbackAdapter):
@@ -30,6 +35,39 @@ class ImageAdapter(FeedbackAdapter):
             [_describe_file(image) if isinstance(image, Path) else np.asarray(image).tolist()]
             for image in images
         ]
+
+    def convert_records(self, records: Sequence[Record]) -> Any:
+        return [_locate_file(x) if isinstance(x, dict) else _to_pixels(x) for x in records]
+
+    def compute_features(self, batch: Batch, evidence: Evidence) -> Array:
+        """Return the mean and the mean gradient of each cell of a grid."""
+        pixels = self.kind.prepare_batch(batch).astype(np.float32)
+        gray = pixels.mean(3, keepdims=True)
+        gradients = sum(np.abs(np.diff(gray, axis=i, prepend=gray.take([0], i))) for i in (1, 2))
+        return pool_cells(np.concatenate([pixels, gradients], 3)).reshape(len(batch), -1)
+
+
+def pool_cells(planes: Array) -> Array:
+    """Reduce N×H×W×C values to their sums over a grid of at most `GRID_SIZE` cells a side."""
+    for axis in (1, 2):
+        starts = np.unique(np.arange(GRID_SIZE) * planes.shape[axis] // GRID_SIZE)
+        planes = np.add.reduceat(planes, starts, axis, np.float64)
+    return planes
+
+
+def _to_pixels(values: list[Any]) -> Array:
+    pixels = np.array(values)
+    if pixels.dtype.kind != "i":
+        return pixels
+    return pixels.astype(np.uint8 if pixels.max() < 256 else np.uint16)
+
+
+def _locate_file(record: dict[str, str]) -> Path:
+    if not (path := Path(record.get("path", ""))).is_file():
+        raise OddbitsError(f"the marked image {path} does not exist")
+    if record.get("sha256") not in (None, _describe_file(path)["sha256"]):
+        raise OddbitsError(f"the image {path} has changed since it was marked")
+    return path
 
 
 def _describe_file(path: Path) -> dict[str, str]:

@@ -65,6 +65,6 @@ def extract_samples(
 
 def _select_context(result: Result, index: int, length: int) -> Array:
     """Return the indices of the `length` samples of the same segment that precede `index`."""
-    if not length or (segments := getattr(result, "segment", None)) is None:
+    if not length or (segments := result.segment) is None:
         return np.arange(max(index - length, 0), index)
     return np.flatnonzero(segments[:index] == segments[index])[-length:]
