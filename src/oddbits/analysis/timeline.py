@@ -1,7 +1,7 @@
 """Summaries of a stream of results over time, in constant memory."""
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from copy import deepcopy
 
 import numpy as np
@@ -13,7 +13,7 @@ from oddbits.core.space import Array
 
 MAX_EVENT_COUNT = 100
 MAX_BUCKET_COUNT = 2_000
-MAXIMIZED_COLUMNS = ("maximum", "high", "flagged")
+MAXIMIZED_COLUMNS = ("maximum", "high")
 
 
 class EventSummary:
@@ -45,16 +45,18 @@ class Trace:
 
     Attributes:
         bucket_length: The number of rows in each bucket but the last. It doubles as rows arrive.
-        columns: For each bucket, its first row index `start`, the `minimum` and `maximum` of each
-            channel, and whether any row is `flagged`. If the rows have them, also the earliest
-            `time`, and the `low` and `high` end of each channel's band.
+        columns: For each bucket, its first row index `start`, and the `minimum` and `maximum` of
+            each channel. If the rows have them, also the earliest `time`, and the `low` and `high`
+            end of each channel's band.
         flag_counts: The number of flagged rows whose findings name each channel.
+        flagged_buckets: For each of those channels, the indices of the buckets of those rows.
     """
 
     def __init__(self) -> None:
         self.bucket_length, self.row_count = 1, 0
         self.columns: dict[str, Array] = {}
         self.flag_counts: Counter[str | None] = Counter()
+        self.flagged_buckets: defaultdict[str | None, set[int]] = defaultdict(set)
 
     def add_result(self, result: Result) -> None:
         """Include the next chunk of results, which must have `values`."""
@@ -62,17 +64,21 @@ class Trace:
         self.row_count += len(result)
         while self.row_count > MAX_BUCKET_COUNT * self.bucket_length:
             self.bucket_length *= 2
+            for name, buckets in self.flagged_buckets.items():
+                self.flagged_buckets[name] = {bucket // 2 for bucket in buckets}
         added = {
             "start": start,
             "minimum": result.values,
             "maximum": result.values,
-            "flagged": result.flagged,
             "time": result.time,
         }
         if result.bands is not None:
             added["low"], added["high"] = result.bands.swapaxes(0, 1)
-        findings = result.findings[result.flagged]
-        self.flag_counts.update(finding.column for row in findings for finding in row)
+        indices = (start[result.flagged] // self.bucket_length).tolist()
+        for index, findings in zip(indices, result.findings[result.flagged], strict=True):
+            for finding in findings:
+                self.flag_counts[finding.column] += 1
+                self.flagged_buckets[finding.column].add(index)
         columns = {
             name: np.concatenate([self.columns.get(name, values[:0]), values])
             for name, values in added.items()

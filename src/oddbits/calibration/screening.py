@@ -28,6 +28,8 @@ COUNT_MARGIN = 3.0
 MIN_CHANGED_FRACTION = 0.1
 MIN_CHANGED_BLOCK_COUNT = 2
 MIN_RECENT_COUNT = 200
+MIN_CALIBRATION_COUNT = 99
+"""The count at which the default alpha, 0.01, is attainable. Screening never goes below it."""
 
 
 def count_blocks(sample_count: int) -> int:
@@ -93,17 +95,33 @@ def count_recent_samples(is_outlying: Array) -> int:
     return min(max(sum(map(len, changed_blocks)), MIN_RECENT_COUNT), count)
 
 
+def limit_removed_groups(groups: Array, calibration_groups: Array) -> Array:
+    """Return the longest prefix of `groups` whose removal leaves `MIN_CALIBRATION_COUNT` samples.
+
+    If `calibration_groups`, the group of each sample, is already shorter, return all of `groups`.
+
+    >>> limit_removed_groups(np.array([7, 2, 5]), np.arange(120) // 10)
+    array([7, 2])
+    """
+    if (surplus := len(calibration_groups) - MIN_CALIBRATION_COUNT) < 0:
+        return groups
+    ordered = np.sort(calibration_groups)
+    sizes = ordered.searchsorted(groups, "right") - ordered.searchsorted(groups)
+    return groups[sizes.cumsum() <= surplus]
+
+
 def build_calibration(
     scores: Array, sizes: Array, is_outlying: Array, scheme: Scheme
 ) -> Calibration:
     """Lower the outlying scores to the highest other score, and keep at most one for each block.
 
     So a few strays change no threshold that lies below them, and no threshold lies above the
-    steady process.
+    steady process. More are kept if the calibration needs them to reach `MIN_CALIBRATION_COUNT`.
     """
     if is_outlying.all():
         return Calibration.from_scores(scores, sizes, scheme)
-    is_kept = ~is_outlying | (is_outlying.cumsum() <= count_blocks(len(scores)))
+    shortfall = MIN_CALIBRATION_COUNT - np.sum(~is_outlying)
+    is_kept = ~is_outlying | (is_outlying.cumsum() <= max(count_blocks(len(scores)), shortfall))
     scores = np.minimum(scores, scores[~is_outlying].max())
     return Calibration.from_scores(scores[is_kept], sizes[is_kept], scheme)
 

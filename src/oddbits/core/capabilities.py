@@ -181,6 +181,8 @@ class StreamMixin:
 
     is_stateful: ClassVar[bool] = False
     """Whether `read` encodes a sample using earlier ones, so that the input cannot be split."""
+    is_adaptive: ClassVar[bool] = False
+    """Whether chunks have `min_p_values`, so that the scores alone do not determine the flags."""
     merges_records: ClassVar[bool] = False
     """Whether a sample consists of several records, so that results do not align with the input."""
     event_policy: ClassVar[EventPolicy] = EventPolicy()

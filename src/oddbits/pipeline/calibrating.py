@@ -12,6 +12,7 @@ from oddbits.calibration.screening import (
     count_blocks,
     count_recent_samples,
     describe_outlying_samples,
+    limit_removed_groups,
 )
 from oddbits.core.kind import Kind, TrainingSet
 from oddbits.core.score import Evidence, select_rows
@@ -59,6 +60,8 @@ def fit_calibrated(
         notes.append("That change lasts to the end, so only the latest samples calibrate.")
     rng = np.random.default_rng(fitter.cross_fit.examples.seed)
     groups = rng.permutation(np.unique(held_out.groups[fitter.is_outlying]))[1::2]
+    rows = replace(fitter, start_time=start_time).calibration_rows
+    groups = limit_removed_groups(groups, held_out.groups[rows])
     training_set = replace(
         training_set,
         times=np.where(np.isin(training_set.groups, groups), times.min() - 1, times),
@@ -136,7 +139,7 @@ def _build_detector(
         segmentation=segmentation,
         feedback=feedback,
     )
-    if held_out.times is not None:
+    if held_out.times is not None and not kind.is_adaptive:
         fitted.backtest_p_values = _run_backtest(statistics, held_out.times, is_outlying)
     features = kind.compute_drift_features(held_out.batch)
     fitted = add_drift_baseline(fitted, features, held_out.groups, in_sample_statistics)

@@ -19,24 +19,24 @@ DATE_RANGE = np.array(["1000-01-01", "9000-01-01"], "datetime64[us]")
 
 
 def plot_series(trace: Trace, names: Sequence[str]) -> Plot:
-    """Plot the range of each bucket, and shade the buckets that have flags.
+    """Plot the range of each bucket, and shade it in the channels that its flags name.
 
-    A channel that has flags is drawn in its expected band. Of more than `MAX_CHANNEL_COUNT`
-    channels, those with the most flags are shown.
+    A flag that names no channel, such as an unreadable row, is shaded in all. A channel that has
+    flags is drawn in its expected band. Of more than `MAX_CHANNEL_COUNT` channels, those with the
+    most flags are shown.
     """
     row_counts = np.array([trace.flag_counts[name] for name in names])
     channels = np.sort(np.argsort(-row_counts, kind="stable")[:MAX_CHANNEL_COUNT])
     x, label = _select_axis(trace)
     edges = np.append(x, x[-1] + (x[-1] - x[0]) / max(len(x) - 1, 1))
-    bounds = np.flatnonzero(np.diff(trace.columns["flagged"], prepend=False, append=False))
-    spans = [(start, stop - start) for start, stop in edges[bounds].reshape(-1, 2)]
     plot = Plot(figsize=(10, 0.9 + 1.1 * len(channels)), layout="constrained")
     all_axes = plot.subplots(len(channels), sharex=True, squeeze=False)[:, 0]
     for axes, channel in zip(all_axes, channels, strict=True):
         ranges = np.column_stack([trace.columns[key][:, channel] for key in ("minimum", "maximum")])
         axes.plot(x.repeat(2), ranges.ravel(), color=COLORS[0], linewidth=0.6)
-        transform, alpha = axes.get_xaxis_transform(), 0.25 if row_counts[channel] else 0.08
-        axes.broken_barh(spans, (0, 1), transform=transform, color=COLORS[2], alpha=alpha, lw=0.5)
+        _shade_buckets(
+            axes, edges, trace.flagged_buckets[names[channel]] | trace.flagged_buckets[None]
+        )
         if row_counts[channel] and "low" in trace.columns:
             _draw_band(axes, x, *(trace.columns[key][:, channel] for key in ("low", "high")))
         title = truncate_text(names[channel], MAX_LABEL_LENGTH)
@@ -50,6 +50,14 @@ def plot_series(trace: Trace, names: Sequence[str]) -> Plot:
         all_axes[-1].xaxis.set_major_formatter(ConciseDateFormatter(locator))
     all_axes[-1].set_xlabel(label)
     return plot
+
+
+def _shade_buckets(axes: Axes, edges: Array, buckets: set[int]) -> None:
+    is_shaded = np.isin(np.arange(len(edges) - 1), list(buckets))
+    bounds = np.flatnonzero(np.diff(is_shaded, prepend=False, append=False))
+    spans = [(start, stop - start) for start, stop in edges[bounds].reshape(-1, 2)]
+    transform = axes.get_xaxis_transform()
+    axes.broken_barh(spans, (0, 1), transform=transform, color=COLORS[2], alpha=0.25, lw=0.5)
 
 
 def _draw_band(axes: Axes, x: Array, low: Array, high: Array) -> None:

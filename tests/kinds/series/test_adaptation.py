@@ -79,7 +79,6 @@ def test_alpha_sets_the_sensitivity(host_detector, stream):
     assert flags[1].mean() <= 0.12
 
 
-@pytest.mark.filterwarnings("ignore:The significance level")
 @pytest.mark.parametrize("count", [200, 400, 2_000])
 @pytest.mark.parametrize("flaw", ["none", "stray value", "burst", "level shift"])
 def test_a_gross_outlier_is_flagged_whatever_the_training_data_holds(count, flaw):

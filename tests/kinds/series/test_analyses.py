@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.dates import date2num
 
 from oddbits import Detector, OddbitsError, report
 from oddbits.analysis.timeline import MAX_BUCKET_COUNT, EventSummary, Trace
@@ -104,17 +105,29 @@ def test_the_report_shades_the_events_and_escapes_names(build_frame):
     assert name not in report.html(summary)
 
 
-def test_the_report_shades_the_channel_of_the_reasons_darker_and_draws_its_band(
-    detector, build_frame
-):
+def test_the_report_draws_the_band_of_the_flagged_channel(detector, build_frame):
     frame = build_frame(400)
     frame.loc[100:, "flow"] += 2
     all_axes = report.figures(detector.tally(frame))["series"].axes
-    alphas = {axes.get_title("left"): axes.collections[0].get_alpha() for axes in all_axes}
-    assert alphas["flow"] > alphas["load"]
+    assert [bool(axes.collections[0].get_paths()) for axes in all_axes] == [False, True]
     assert [len(axes.collections) for axes in all_axes] == [1, 2]
     heights = all_axes[1].collections[1].get_paths()[0].vertices[:, 1]
     assert frame["flow"].max() < heights.max() < frame["flow"].max() + 1.5
+
+
+def test_the_report_shades_only_the_rows_of_each_channel(detector, build_frame):
+    frame = build_frame(400)
+    frame.loc[100, "load"] += 3
+    frame.loc[300, "flow"] += 3
+    for axes, row in zip(
+        report.figures(detector.tally(frame))["series"].axes, (100, 300), strict=True
+    ):
+        (span,) = axes.collections[0].get_paths()
+        assert span.vertices[:, 0].min() == pytest.approx(date2num(frame["time"][row]), abs=1e-3)
+
+
+def test_the_fit_summary_has_no_backtest_of_unadapted_p_values(detector):
+    assert detector.summary().to_dict()["backtest_false_alarm_rate"] is None
 
 
 def test_the_summaries_are_bounded_and_independent_of_chunking(detector, shifted_frame):
@@ -126,6 +139,7 @@ def test_the_summaries_are_bounded_and_independent_of_chunking(detector, shifted
         chunked.add_result(result[start : start + 333])
         events.add_result(result[start : start + 333])
     np.testing.assert_equal(chunked.columns, whole.columns)
+    assert chunked.flagged_buckets == whole.flagged_buckets
     assert len(whole.columns["start"]) <= MAX_BUCKET_COUNT
     assert whole.columns["maximum"][:, 1].max() == shifted_frame["flow"].max()
     largest, count = events.get_events()

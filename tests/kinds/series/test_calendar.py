@@ -37,7 +37,6 @@ def test_the_daily_season_follows_daylight_saving_time(spelling):
     assert flagged[-50] and flagged[start:].sum() <= 4
 
 
-@pytest.mark.filterwarnings("ignore:The significance level")
 @pytest.mark.parametrize("day_count", [7, 14, 28])
 def test_weekends_are_learned_beside_the_day(day_count):
     times = pd.date_range("2026-01-05", periods=(day_count + 7) * 96, freq="15min")

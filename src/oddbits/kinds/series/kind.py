@@ -50,6 +50,7 @@ class Series(Kind, tag="kind.series"):
     vector_meaning = "column"
     option_names = (*TABLE_FILE_OPTION_NAMES, "dates", "decimal", "ignore", "types", "time")
     is_stateful = True
+    is_adaptive = True
     event_policy = EventPolicy(gap=EVENT_GAP, burst_gap=EVENT_GAP)
 
     reader: RowReader
