@@ -1,7 +1,7 @@
 """The optional members of `Kind`, grouped by capability. Each has a default."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -216,6 +216,11 @@ class StreamMixin:
     @property
     def silence_timeout(self) -> float | None:
         """The seconds without a sample after which data is missing, if samples are regular."""
+        return None
+
+    @property
+    def segment_timeouts(self) -> Mapping[str, float | None] | None:
+        """The `silence_timeout` of each segment, if each is a stream with a state of its own."""
         return None
 
     def compute_event_keys(

@@ -36,6 +36,17 @@ def factorize_segments(segments: Array) -> tuple[list[str], Array]:
     return names, encode_segments(segments, {name: code for code, name in enumerate(names)})
 
 
+def split_segments(segments: Array) -> dict[str, Array]:
+    """Return the ascending indices of each segment's samples, in ascending order of the names.
+
+    >>> split_segments(np.array(["b", "a", "b"], object))
+    {'a': array([1]), 'b': array([0, 2])}
+    """
+    names, codes = factorize_segments(segments)
+    order = np.argsort(codes.astype(np.min_scalar_type(len(names))), kind="stable")
+    return dict(zip(names, np.split(order, np.bincount(codes).cumsum())[:-1], strict=True))
+
+
 def attach_segments(batch: Batch, segments: Array | None) -> Array:
     """Return one array that holds each sample with its segment name, so both can be subsampled."""
     if segments is None:

@@ -1,6 +1,6 @@
 """Time series with one or many channels."""
 
-from oddbits.kinds.series import forecast, persistence, score
+from oddbits.kinds.series import fleet, forecast, persistence, score
 from oddbits.kinds.series.kind import Series
 
-__all__ = ["Series", "forecast", "persistence", "score"]
+__all__ = ["Series", "fleet", "forecast", "persistence", "score"]

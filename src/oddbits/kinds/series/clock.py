@@ -58,11 +58,16 @@ class Clock(Stored, tag="series.clock"):
         if (step := float(np.median(intervals))) <= 0:
             warn(
                 "most rows repeat the previous time, so only the row order is used; if the rows "
-                "interleave several series, give each series its own column"
+                "interleave several series, name their column with --segment"
             )
             return cls()
         gap_steps = max(MIN_GAP_STEPS, 2 * float(np.quantile(intervals, 0.95)) / step)
         return cls(step, float(times[rows[-1]]), gap_steps, float(intervals.max()))
+
+    @property
+    def timeout(self) -> float | None:
+        """The interval after which a row is missing, in the unit of the times."""
+        return max(self.gap_steps * self.step, 2 * self.max_interval) if self.step else None
 
     def create_state(self) -> Array:
         """Return the last position and age, and the counts of rows and of decreasing times."""

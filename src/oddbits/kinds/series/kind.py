@@ -1,8 +1,7 @@
 """The series kind."""
 
-__lazy_modules__ = ["oddbits.kinds.series.changes"]
+__lazy_modules__ = ["oddbits.kinds.series.changes", "oddbits.kinds.series.fleet"]
 
-from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,10 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddbits.core.errors import OddbitsError
 from oddbits.core.events import EventPolicy
 from oddbits.core.finding import Explanation, Finding
 from oddbits.core.kind import Chunk, Corruption, DriftFeature, Kind, Preview, TrainingSet
+from oddbits.core.model import Model
 from oddbits.core.options import TABLE_FILE_OPTION_NAMES, ReadOptions
 from oddbits.core.progress import WarningCollector, use_reporter
 from oddbits.core.score import Evidence
@@ -24,8 +23,9 @@ from oddbits.kinds.series.calendar import PERIODS, TIMESTAMP_RANGE
 from oddbits.kinds.series.changes import describe_change
 from oddbits.kinds.series.corruptions import GROSS_SPIKE, corrupt_series
 from oddbits.kinds.series.encoder import Encoder
-from oddbits.kinds.series.forecaster import State
+from oddbits.kinds.series.fleet import Fleet
 from oddbits.kinds.series.rows import RowReader, Rows
+from oddbits.kinds.series.state import dump_state, load_state
 from oddbits.kinds.series.tracker import compute_min_p_values
 
 DEFAULT_MAX_ROW_COUNT = 200_000
@@ -48,7 +48,15 @@ class Series(Kind, tag="kind.series"):
     reference = "persistence"
     reads_sources = True
     vector_meaning = "column"
-    option_names = (*TABLE_FILE_OPTION_NAMES, "dates", "decimal", "ignore", "types", "time")
+    option_names = (
+        *TABLE_FILE_OPTION_NAMES,
+        "dates",
+        "decimal",
+        "ignore",
+        "types",
+        "time",
+        "segment",
+    )
     is_stateful = True
     is_adaptive = True
     event_policy = EventPolicy(gap=EVENT_GAP, burst_gap=EVENT_GAP)
@@ -57,12 +65,15 @@ class Series(Kind, tag="kind.series"):
     encoder: Encoder
 
     @classmethod
+    def select_variant(cls, data: Any, options: ReadOptions, models: Sequence[Model]) -> type[Kind]:
+        return Fleet if options.segment else cls
+
+    @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:
         reader = RowReader.fit(data, options)
-        max_count = min(DEFAULT_MAX_ROW_COUNT, DEFAULT_MAX_VALUE_COUNT // len(reader.channels))
-        times, values, total_count = reader.read_latest(data, options, options.sample or max_count)
-        resolution = np.array([channel.resolution for channel in reader.channels])
-        encoder, batch = Encoder.fit(times, values, resolution, reader.has_timestamps)
+        max_count = options.sample or get_max_row_count(reader)
+        times, values, total_count = reader.read_latest(data, options, max_count)
+        encoder, batch = Encoder.fit(times, values, reader.resolution, reader.has_timestamps)
         # Windows overlap, so a block of consecutive rows counts as one independent sample.
         indices = np.arange(len(batch))
         groups = indices // np.clip(len(batch) // MIN_GROUP_COUNT, 1, MAX_GROUP_LENGTH)
@@ -72,20 +83,19 @@ class Series(Kind, tag="kind.series"):
 
     @cached_property
     def space(self) -> Space:
-        resolution = np.array([channel.resolution for channel in self.reader.channels])
-        resolution /= self.encoder.relative_units * self.encoder.scale
+        resolution = self.reader.resolution / (self.encoder.relative_units * self.encoder.scale)
         return Space(self.form, resolution.shape, resolution=resolution)
 
     def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
-        state, block_length = self._restore_state(options.stream_state), self.encoder.block_length
+        state, block_length = self.encoder.create_state(), self.encoder.block_length
+        if options.stream_state:
+            state = load_state(options.stream_state, state)
         for all_rows in self.reader.read_rows(data, options):
             for start in range(0, len(all_rows.ids), block_length):
                 rows = all_rows.select(start, start + block_length)
                 batch, history = self.encoder.encode_rows(rows.times, rows.values, state)
                 if options.stream_state is not None:
-                    options.stream_state.update(
-                        {name: b64encode(array.tobytes()).decode() for name, array in state.items()}
-                    )
+                    options.stream_state.update(dump_state(state))
                 yield self._build_chunk(rows, batch, history)
 
     @property
@@ -94,10 +104,7 @@ class Series(Kind, tag="kind.series"):
 
     @property
     def silence_timeout(self) -> float | None:
-        clock = self.encoder.clock
-        if not (clock.step and self.reader.has_timestamps):
-            return None
-        return max(clock.gap_steps * clock.step, 2 * clock.max_interval)
+        return self.encoder.clock.timeout if self.reader.has_timestamps else None
 
     def get_corruptions(self) -> Sequence[Corruption]:
         return [GROSS_SPIKE]
@@ -119,12 +126,13 @@ class Series(Kind, tag="kind.series"):
             [batch["value"][indices, channels], batch["band"][indices, :, channels]]
         )
         explanations: list[list[Finding]] = [[] for _ in rows]
+        labels = self._get_row_labels(chunk, rows)
         for index, channel, change, (value, low, expected, high) in zip(
             indices.tolist(), channels.tolist(), changes, numbers.tolist(), strict=True
         ):
             if len(explanations[index]) < MAX_FINDING_COUNT:
                 name, template = describe_change(change)
-                label = self._labels[channel]
+                label = labels[index][channel]
                 explanations[index].append(
                     Finding(name, template, label, value, low, high, expected)
                 )
@@ -169,12 +177,16 @@ class Series(Kind, tag="kind.series"):
             )
         for column in self.reader.time_columns:
             descriptions[column.name] = f"the time, in steps of {self._format_steps(1)}"
+        names = self.reader.table.schema.names
+        descriptions = {name: descriptions[name] for name in names}
+        return descriptions | {"(seasonality)": self.describe_seasonality()}
+
+    def describe_seasonality(self) -> str:
+        """Return the periods of the encoder, for the fit summary."""
         calendar, season = self.encoder.forecaster.calendar, self.encoder.forecaster.season
         periods = [PERIODS[cycle.name].description for cycle in calendar.cycles] if calendar else []
         periods += [self._format_steps(season.period)] if season else []
-        seasonality = ", ".join(f"a period of {period}" for period in periods) or "none found"
-        names = self.reader.table.schema.names
-        return {name: descriptions[name] for name in names} | {"(seasonality)": seasonality}
+        return ", ".join(f"a period of {period}" for period in periods) or "none found"
 
     def _build_chunk(self, rows: Rows, batch: Batch, history: Array) -> Chunk:
         """Return the chunk of `rows`, given the results of `Encoder.encode_rows`."""
@@ -189,6 +201,9 @@ class Series(Kind, tag="kind.series"):
             min_p_values=compute_min_p_values(batch["novelty"]),
             input_indices=rows.input_indices,
         )
+
+    def _get_row_labels(self, chunk: Chunk, rows: Array) -> Sequence[list[str]]:
+        return [self._labels] * len(rows)
 
     @cached_property
     def _labels(self) -> list[str]:
@@ -206,19 +221,10 @@ class Series(Kind, tag="kind.series"):
             return times if self.reader.time_columns else None
         return np.rint(times.clip(*TIMESTAMP_RANGE) * 1e6).astype("datetime64[us]")
 
-    def _restore_state(self, stream_state: dict[str, Any] | None) -> State:
-        state = self.encoder.create_state()
-        if not stream_state:
-            return state
-        try:
-            return {
-                name: np.frombuffer(b64decode(stream_state[name]), array.dtype)
-                .reshape(array.shape)
-                .copy()
-                for name, array in state.items()
-            }
-        except KeyError, TypeError, ValueError:
-            raise OddbitsError("stream_state is damaged, or belongs to another detector") from None
+
+def get_max_row_count(reader: RowReader) -> int:
+    """Return the default limit on the number of training rows."""
+    return min(DEFAULT_MAX_ROW_COUNT, DEFAULT_MAX_VALUE_COUNT // len(reader.channels))
 
 
 def _select_novel_channels(batch: Batch) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ import numpy as np
 from oddbits.core.counting import SampleCounter
 from oddbits.core.options import ReadOptions
 from oddbits.core.progress import WarningCollector, report_progress, use_reporter
+from oddbits.core.segments import split_segments
 from oddbits.core.space import Array
 from oddbits.core.stored import Stored
 from oddbits.io.tables.parsing import format_cell
@@ -34,13 +35,24 @@ class Rows(NamedTuple):
     errors: dict[int, str]
     input_indices: Array | None = None
     """The index of each row in the input, if the rows were reordered."""
+    segments: Array | None = None
+    """The name of each row's series, in a fleet."""
 
     def select(self, start: int, stop: int) -> Rows:
         """Return the rows with indices in [start, stop)."""
         errors = {row - start: text for row, text in self.errors.items() if start <= row < stop}
-        rows = slice(start, stop)
-        indices = None if self.input_indices is None else self.input_indices[rows]
-        return Rows(self.ids[rows], self.times[rows], self.values[rows], errors, indices)
+        return self._take(slice(start, stop), errors)
+
+    def sort_by_time(self) -> Rows:
+        """Return rows that are newest first in ascending order of time."""
+        order = np.lexsort([-np.arange(len(self.ids)), fill_missing_times(self.times[:, 0])])
+        ranks = order.argsort()
+        errors = {int(ranks[row]): text for row, text in self.errors.items()}
+        return self._take(order, errors)._replace(input_indices=order)
+
+    def _take(self, rows: Array | slice, errors: dict[int, str]) -> Rows:
+        indices, segments = (None if array is None else array[rows] for array in self[4:])
+        return Rows(self.ids[rows], self.times[rows], self.values[rows], errors, indices, segments)
 
 
 @dataclass(eq=False)
@@ -54,7 +66,8 @@ class RowReader(Stored, tag="series.reader"):
     @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> RowReader:
         """Infer the channels and the time format from the training data."""
-        data = _move_index_to_column(data, options.time_column)
+        for name in (options.time_column, *options.segment):
+            data = _move_index_to_column(data, name)
         with use_reporter(WarningCollector()):  # `read_latest` repeats the warnings that apply.
             schema, indices = fit_series_schema(data, options)
         return cls(Table(schema), indices)
@@ -66,6 +79,10 @@ class RowReader(Stored, tag="series.reader"):
             for column in self.table.schema.columns
             if isinstance(column, NumericColumn) and column not in self.time_columns
         ]
+
+    @property
+    def resolution(self) -> Array:
+        return np.array([channel.resolution for channel in self.channels])
 
     @property
     def time_columns(self) -> list[Column]:
@@ -80,9 +97,8 @@ class RowReader(Stored, tag="series.reader"):
         """Yield the rows in chunks. An input that starts with its newest rows is sorted first."""
         chunks = self._read_chunks(data, options)
         if first := next(chunks, None):
-            steps = np.diff(first.times[~np.isnan(first.times[:, 0]), 0])
-            if (steps < 0).sum() > MIN_DESCENDING_FRACTION * np.count_nonzero(steps):
-                first = _sort_rows([first, *chunks])
+            if _is_newest_first(first):
+                first = join_rows([first, *chunks]).sort_by_time()
             yield first
             yield from chunks
 
@@ -91,8 +107,8 @@ class RowReader(Stored, tag="series.reader"):
         schema, channels = self.table.schema, self.channels
         indices = [schema.column_indices[channel] for channel in channels]
         offsets = np.array([*schema.feature_offsets, len(schema.features)])
-        for column in self.time_columns:
-            data = _move_index_to_column(data, column.name)
+        for name in (*(column.name for column in self.time_columns), *options.segment):
+            data = _move_index_to_column(data, name)
         for chunk in self.table.read(data, options):
             rows, errors = np.flatnonzero(chunk.readable), dict(chunk.errors)
             times = np.full((len(chunk.ids), 2), np.nan)
@@ -109,7 +125,8 @@ class RowReader(Stored, tag="series.reader"):
                 text = format_cell(chunk.raw_values[row, indices[channel]])
                 errors[int(rows[row])] = channels[channel].explain_invalid(text)
                 values[rows[row]] = np.nan
-            yield Rows(chunk.ids, times, values.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE), errors)
+            values = values.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
+            yield Rows(chunk.ids, times, values, errors, None, chunk.segments)
 
     def read_latest(self, data: Any, options: ReadOptions, count: int) -> tuple[Array, Array, int]:
         """Return the times and the values of the last `count` rows, and the number of all rows."""
@@ -128,16 +145,28 @@ class RowReader(Stored, tag="series.reader"):
         return times[-count:], values[-count:], counter.sample_count
 
 
-def _sort_rows(chunks: list[Rows]) -> Rows:
-    """Join chunks that are newest first, and sort them by time."""
+def join_rows(chunks: list[Rows]) -> Rows:
+    """Concatenate consecutive chunks that are in input order."""
+    if len(chunks) == 1:
+        return chunks[0]
     ids, times, values = (np.concatenate([rows[field] for rows in chunks]) for field in range(3))
-    order = np.lexsort([-np.arange(len(ids)), fill_missing_times(times[:, 0])])
-    ranks = order.argsort()
     errors: dict[int, str] = {}
+    offset = 0
     for rows in chunks:
-        errors |= {int(ranks[row]): text for row, text in rows.errors.items()}
-        ranks = ranks[len(rows.ids) :]
-    return Rows(ids[order], times[order], values[order], errors, order)
+        errors |= {offset + row: text for row, text in rows.errors.items()}
+        offset += len(rows.ids)
+    segments = [rows.segments for rows in chunks if rows.segments is not None]
+    return Rows(ids, times, values, errors, None, np.concatenate(segments) if segments else None)
+
+
+def _is_newest_first(rows: Rows) -> bool:
+    """Return whether the time decreases between most consecutive rows of each series."""
+    has_time = ~np.isnan(rows.times[:, 0])
+    times = [rows.times[has_time, 0]]
+    if rows.segments is not None and (np.diff(times[0]) < 0).any():
+        times = [times[0][indices] for indices in split_segments(rows.segments[has_time]).values()]
+    steps = np.concatenate(list(map(np.diff, times)))
+    return bool((steps < 0).sum() > MIN_DESCENDING_FRACTION * np.count_nonzero(steps))
 
 
 def _move_index_to_column(data: Any, name: str | None) -> Any:

@@ -12,10 +12,13 @@ import polars as pl
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.options import ReadOptions
+from oddbits.core.segments import split_segments
 from oddbits.core.space import Array
 from oddbits.io.tables import open_tables
 from oddbits.io.tables.names import format_list, resolve_column
+from oddbits.io.tables.segments import format_segment_names
 from oddbits.io.tables.source import to_frame
+from oddbits.kinds.series.long_format import reject_long_format
 from oddbits.kinds.series.times import TimestampColumn, compose_times, identify_calendar_field
 from oddbits.kinds.table.cell_parser import CellParser
 from oddbits.kinds.table.columns import Column, DateColumn, NumericColumn
@@ -40,10 +43,18 @@ def fit_series_schema(data: Any, options: ReadOptions) -> tuple[Schema, dict[str
     if options.time_column:
         time_name = first.names[resolve_column(options.time_column, first.names, first.name)]
         excluded.pop(time_name, None)
-    names = [name for name in first.names if name not in excluded]
+    indices = [resolve_column(name, first.names, first.name) for name in options.segment]
+    segment_names = [first.names[index] for index in indices]
+    excluded |= dict.fromkeys(segment_names, "the segment")
+    names = [name for name in first.names if name not in excluded or name in segment_names]
     sample_options = replace(options, sample=MAX_SAMPLE_COUNT)
     table, total_count = sample_rows(chain([first], sources), first, names, sample_options)
     cells = dict(zip(names, to_frame(table), strict=True))
+    if segment_names:  # The tests of order below apply within each series.
+        segments = format_segment_names(cells[name].to_list() for name in segment_names)
+        order = np.concatenate(list(split_segments(segments).values()))
+        names = [name for name in names if name not in segment_names]
+        cells = {name: cells[name].gather(order) for name in names}
     types = {name: overrides.get(name) or infer_column_type(cells[name]) for name in names}
     parser = create_parser(first, options, types, lambda: [cells])
     columns: dict[str, Column] = {}
@@ -70,6 +81,13 @@ def fit_series_schema(data: Any, options: ReadOptions) -> tuple[Schema, dict[str
     for name, field in fields.items():
         if name not in time_fields.values() and field != "time of day":
             excluded[name] = "not a number" if field == "time" else "a calendar field"
+    if not is_untimed:
+        times = time_fields or {field: name for name, field in fields.items() if field == "time"}
+        labels = {name: cells[name] for name in names if name not in (*fields, time_name)}
+        keys = [segments[order]] if segment_names else []
+        keys += [values[name].reshape(len(values[name]), -1)[:, 0] for name in times.values()]
+        if times:
+            reject_long_format(keys, labels, values, total_count, segment_names)
     names = [name for name in columns if name not in excluded]
     _validate_channel_count(len(names) - len(time_fields), excluded)
     schema = Schema(
