@@ -23,11 +23,10 @@ def summarize_findings(findings: Sequence[Finding]) -> str:
     >>> summarize_findings([Finding("low", "", "price", 1), Finding("high", "", "age", 130)])
     'age: high; price: low'
     """
-    names = {
-        f"{', '.join(columns)}: {finding.change}" if columns else finding.change
-        for finding in findings
-        for columns in [sorted(get_columns(finding))]
-    }
+    names = set()
+    for finding in findings:
+        columns, change = ", ".join(sorted(get_columns(finding))), finding.change.replace("_", " ")
+        names.add(f"{columns}: {change}" if columns else change)
     return "; ".join(sorted(names)) or "other"
 
 
