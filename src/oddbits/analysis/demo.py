@@ -110,7 +110,7 @@ def run_demo() -> Demo:
     fitted = fit_detector(training_images, DetectorConfig(), options)
     alpha, sets = fitted.resolve_alpha(), []
     for name, images in test_images.items():
-        rates = DetectionRates.compute(fitted, images, alpha, name)
+        rates = DetectionRates.compute(fitted, images, None, alpha, name)
         top = ScoreSummary.compute(fitted, images, options, alpha).most_foreign
         sets.append(DemoSet(name, images[:EXAMPLE_COUNT], rates, top[top.flagged][:EXAMPLE_COUNT]))
     diagnosis = diagnose_dataset(fitted, test_images[sets[-1].name], options)

@@ -49,7 +49,7 @@ class SegmentEventMerger(EventMerger):
         starts: list[tuple[int, SegmentStream, int]] = []
         for name, rows, flag_count in zip(names, groups, flag_counts.tolist(), strict=True):
             if flag_count or name in self.streams:
-                stream = read[name] = self.streams.pop(name, None) or SegmentStream()
+                stream = read[name] = self.streams.pop(name, SegmentStream())
                 opened = _add_samples(stream, result[rows], removed_counts[rows])
                 starts += [(int(rows[index]), stream, number) for index, number in opened]
         for _, stream, number in sorted(starts, key=lambda start: start[0]):

@@ -65,7 +65,7 @@ class ReleasedLog(Log, tag="legacy.logs.log"):
 
     @property
     def _reader(self) -> RecordReader:
-        parser = ReleasedParser(tuple(self.ignored_fields), None, self.parses_fields)
+        parser = ReleasedParser(tuple(self.ignored_fields), parses_fields=self.parses_fields)
         return RecordReader(parser, self.continuation)
 
     @property
