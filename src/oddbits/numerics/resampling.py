@@ -13,6 +13,10 @@ def resize_planes(
 ) -> Array:
     """Resize H×W×C `uint8` or `float32` values to `shape` (height, width), with antialiasing."""
     size = int(shape[1]), int(shape[0])
+    if planes.shape[1::-1] == size:
+        return planes
+    if planes.dtype == np.uint8 and planes.shape[2] == 3:
+        return np.asarray(Image.fromarray(planes).resize(size, method))
     images = map(Image.fromarray, np.moveaxis(planes, 2, 0))
     return np.dstack([np.asarray(image.resize(size, method)) for image in images])
 

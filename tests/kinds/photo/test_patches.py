@@ -21,6 +21,7 @@ from oddbits.kinds.photo.kernel import filter_planes
 from oddbits.kinds.photo.lines import SMOOTHING_TAPS
 from oddbits.kinds.photo.memory import BANK_SIZE, METRIC_SHRINKAGE, MemoryBuilder
 from oddbits.kinds.photo.pretrained import PretrainedPatches
+from oddbits.kinds.photo.pretrained import memory as tokens
 from oddbits.kinds.photo.products import View
 from oddbits.numerics.resampling import blur_map, resize_map
 from oddbits.pipeline.cross_fit import _select_exclusions
@@ -55,6 +56,24 @@ def test_excluding_an_image_equals_fitting_without_it():
     expected = create_builder(points[20:], owners[20:]).build_memory(np.ones(6, bool))
     distances = (memory.compute_distances(points[:20])[0] for memory in (actual, expected))
     np.testing.assert_allclose(*distances, 1e-3)
+
+
+def test_hull_distances_match_least_squares():
+    offsets = np.random.default_rng(0).normal(size=(1, 5, 30))
+    basis = (offsets[0, 1:] - offsets[0, 0]).T
+    expected = np.linalg.lstsq(basis, offsets[0, 0])[1] ** 0.5
+    assert tokens.compute_hull_distances(offsets) == pytest.approx(expected, rel=0.01)
+
+
+def test_excluding_the_tokens_of_an_image_equals_fitting_without_them():
+    descriptors = np.random.default_rng(0).normal(size=(6, 20, 12)).astype(np.float32)
+    actual, expected = (
+        tokens.MemoryBuilder.fit(items.__getitem__, len(items), np.random.default_rng(0))
+        .build_memory(mask)
+        .score_patches(descriptors[0])
+        for items, mask in [(descriptors, np.arange(6) > 0), (descriptors[1:], np.ones(5, bool))]
+    )
+    np.testing.assert_allclose(actual, expected, 1e-3)
 
 
 def test_a_bounded_bank_keeps_a_rare_point():
@@ -167,7 +186,8 @@ def test_pretrained_patches_keep_the_contract_and_encode_each_photo_once(tmp_pat
         "compute_layers",
         lambda *arguments: calls.append(1) or compute_layers(*arguments),
     )
-    photos = samples.generate_images(10, side=128)[:, :48]
+    noise = np.random.default_rng(0).integers(8, size=(10, 48, 128, 1), dtype=np.uint8)
+    photos = samples.generate_images(1, side=128)[:, :48] // 2 + 100 + noise
     photos[9, 18:30, 15:27] = 0
     detector = Detector(model="pretrained", options={"encoder": encoder}, alpha=0.2).fit(photos[:9])
     detector.save(tmp_path / "model")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import count
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -23,7 +23,7 @@ FOLD_COUNT = 5
 
 @dataclass(eq=False)
 class PatchModel(Model):
-    """An `Inspector` for each product. A batch holds `View` objects, or else H×W×C images.
+    """An `inspector_type` for each product. A batch holds `View` objects, or else H×W×C images.
 
     - `maps` (N×C×h×w): how unfamiliar each region is, by channel.
     - `offset` (N): how unfamiliar the median region is.
@@ -40,12 +40,11 @@ class PatchModel(Model):
         "product",
         "is_varied",
     )
-    axis_count: ClassVar[int]
-    """The number of principal axes of the descriptors that the memories keep."""
+    inspector_type: ClassVar[Any] = Inspector
     is_slow: ClassVar[bool] = False
     """Whether `compute_layers` uses every core itself, and is called only once for each photo."""
 
-    inspectors: dict[str, Inspector] = learned()
+    inspectors: dict[str, Any] = learned()
     """By the index of the product."""
     embeddings: Array = learned()
 
@@ -78,11 +77,10 @@ class PatchModel(Model):
             list(map(get_layers, range(len(views))))
         inspectors, results, rng = {}, {}, np.random.default_rng(training.seed)
         for product, rows, product_splits in split_products(views, groups, splits):
-            inspectors[product], product_results = Inspector.cross_fit(
+            inspectors[product], product_results = self.inspector_type.cross_fit(
                 [views[row] for row in rows],
                 lambda index, rows=rows: get_layers(rows[index]),  # type: ignore[misc]
                 product_splits,
-                self.axis_count,
                 rng,
             )
             results |= dict(zip(rows, product_results, strict=True))
@@ -132,8 +130,11 @@ def split_products(
     products, parts = np.array([view.product_index for view in views]), []
     for product in np.unique(products):
         rows = np.flatnonzero(products == product)
+        # A product that lies wholly in one fold has no other photos to be compared with.
         subsets = [
-            (mask[rows], held_out[rows]) for mask, held_out in splits if held_out[rows].any()
+            (mask[rows] | ~mask[rows].any(), held_out[rows])
+            for mask, held_out in splits
+            if held_out[rows].any()
         ]
         parts.append((str(product), rows.tolist(), subsets))
     return parts

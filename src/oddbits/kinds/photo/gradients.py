@@ -50,7 +50,6 @@ class GradientPatches(PatchModel, tag="model.patches"):
 
     name = "patches"
     statistic_names = (*PatchModel.statistic_names, "lines")
-    axis_count = 46
 
     line_detectors: dict[str, LineDetector] = learned()
 

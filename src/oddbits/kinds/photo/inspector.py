@@ -51,7 +51,7 @@ class Layer(NamedTuple):
     """h×w×F, on a grid that spans the photo."""
     radius: float
     """The reach of a patch from its center, in pixels."""
-    sigma: float
+    sigma: float = 1.0
     """The smoothing of its map, in cells."""
     channel: int = 0
     """The index of the map that it is averaged into."""
@@ -92,7 +92,6 @@ class Inspector(Stored, tag="patch-inspector"):
         views: Sequence[View],
         get_layers: Callable[[int], list[Layer]],
         splits: Splits,
-        axis_count: int,
         rng: np.random.Generator,
     ) -> tuple[Self, list[tuple[Array, float]]]:
         """Fit on all `views`. Also return the result of `inspect` for each, as if it were excluded.
@@ -102,10 +101,9 @@ class Inspector(Stored, tag="patch-inspector"):
             get_layers: Returns the layers of the photo with an index.
             splits: Pairs of masks: the photos to use, and those to evaluate. Each photo is
                 evaluated in exactly one.
-            axis_count: The number of principal axes of the descriptors to keep.
             rng: The source of every random selection.
         """
-        quantizers = _fit_quantizers(views, get_layers, axis_count, rng)
+        quantizers = _fit_quantizers(views, get_layers, rng)
         builders = _fit_builders(views, get_layers, quantizers, rng)
 
         def search_split(split: tuple[Array, Array]) -> dict[int, list[Distances]]:
@@ -169,7 +167,6 @@ def _list_training_patches(view: View, layer: Layer) -> tuple[Array, Array]:
 def _fit_quantizers(
     views: Sequence[View],
     get_layers: Callable[[int], list[Layer]],
-    axis_count: int,
     rng: np.random.Generator,
 ) -> list[Quantizer]:
     indices = rng.permutation(len(views))[:QUANTIZER_PHOTO_COUNT].tolist()
@@ -184,7 +181,7 @@ def _fit_quantizers(
     for layer_samples in zip(*samples, strict=True):
         descriptors, positions, counts = zip(*layer_samples, strict=True)
         arrays = np.concatenate(descriptors, dtype=np.float32), np.concatenate(positions)
-        quantizers.append(Quantizer.fit(*arrays, max(counts) * len(views), axis_count, rng))
+        quantizers.append(Quantizer.fit(*arrays, max(counts) * len(views), rng))
     return quantizers
 
 
@@ -249,7 +246,7 @@ def _subtract_usual_distances(found: Distances, usual_distances: Array) -> Array
     values = ((found.values - usual_distances[found.labels]) * weights[found.labels]).astype(
         np.float32
     )
-    filler = _compute_median(values, found.is_inspected)
+    filler = compute_median(values, found.is_inspected)
     return blur_map(np.where(found.is_inspected, values, filler), found.sigma)
 
 
@@ -269,11 +266,12 @@ def _subtract_baseline(view: View, maps: Array, baseline: Baseline) -> tuple[Arr
     """Subtracting the median cancels a change of noise or focus, which affects every patch."""
     means, deviations = baseline.get_moments(view, maps.shape)
     is_inspected = find_inspected_cells(view, maps.shape)
-    offset = _compute_median((maps - means)[..., 0], is_inspected)
+    offset = compute_median((maps - means)[..., 0], is_inspected)
     excesses = np.moveaxis(maps - means - DEVIATION_WEIGHT * deviations, 2, 0)
-    centered = [(item - _compute_median(item, is_inspected)) * is_inspected for item in excesses]
+    centered = [(item - compute_median(item, is_inspected)) * is_inspected for item in excesses]
     return np.array(centered), float(offset)
 
 
-def _compute_median(values: Array, mask: Array) -> np.float32:
+def compute_median(values: Array, mask: Array) -> np.float32:
+    """Return the median of the values in `mask`, or 0 if there are none."""
     return np.float32(np.median(values[mask]) if mask.any() else 0)

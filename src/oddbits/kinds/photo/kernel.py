@@ -107,6 +107,19 @@ def select_far_points(columns: Array, count: int) -> Array:
 
 
 @unchecked
+def invert_triangular(matrices: Array) -> Array:
+    """Invert K lower triangular matrices by forward substitution."""
+    inverses = np.zeros_like(matrices)
+    for index in range(len(matrices)):
+        for row in range(matrices.shape[1]):
+            target, coefficients = inverses[index, row], matrices[index, row]
+            target[row] = -1
+            _add_product(target, coefficients[:row], inverses[index])
+            target /= -coefficients[row]
+    return inverses
+
+
+@unchecked
 def _add_scaled(target: Array, source: Array, factor: np.float32) -> None:
     for index in range(len(target)):
         target[index] += factor * source[index]

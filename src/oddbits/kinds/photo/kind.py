@@ -57,6 +57,8 @@ MAX_REDUCTION = 4
 MAX_WORKING_SIZE = 2_048
 MAX_TOTAL_PIXEL_COUNT = 100_000_000
 MAX_PHOTO_COUNT = 2_000
+CAPTURE_CHECK_STEP = 8
+"""A change of lighting or of the camera lasts, so only some photos are checked for a warning."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -175,15 +177,17 @@ class Photos(LargeImages, tag="kind.photo"):
             yield chunk if mask is None else replace(chunk, batch=apply_mask(chunk.batch, mask))
 
     def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
-        """Warn about the first unusual exposure or framing, since it alone causes no flag."""
+        """Warn once about an unusual exposure or framing, since it alone causes no flag."""
         changes: list[Finding] = []
         for chunk in super().read(data, options):
-            for sample_id, pixels, (height, width, *_) in zip(
-                chunk.ids[chunk.readable], chunk.batch, chunk.raw_values, strict=True
-            ):
-                if not changes and (changes := self.describe_capture(pixels, (height, width))):
-                    text = " and ".join(change.text for change in changes)
-                    warn(f"The exposure or framing differs, first in photo {sample_id}: {text}.")
+            for row, sample_id in list(enumerate(chunk.ids[chunk.readable]))[::CAPTURE_CHECK_STEP]:
+                height, width = chunk.raw_values[row, :2]
+                if changes or not (
+                    changes := self.describe_capture(chunk.batch[row], (height, width))
+                ):
+                    continue
+                text = " and ".join(change.text for change in changes)
+                warn(f"The exposure or framing differs, as in photo {sample_id}: {text}.")
             yield chunk
 
     def prepare_batch(self, batch: Batch, model: Model | None = None) -> Batch:

@@ -11,7 +11,7 @@ import numpy as np
 
 from oddbits.core.space import Array
 from oddbits.core.stored import Stored
-from oddbits.kinds.photo.kernel import search_banks, select_far_points
+from oddbits.kinds.photo.kernel import invert_triangular, search_banks, select_far_points
 
 MAX_CLUSTER_COUNT = 224
 MIN_MEAN_CLUSTER_SIZE = 200
@@ -23,6 +23,7 @@ CANDIDATE_COUNT = 384
 METRIC_SAMPLE_COUNT = 320
 METRIC_SHRINKAGE = 0.3
 """In units of a cluster's mean variance. An axis with less variance keeps most of its length."""
+AXIS_COUNT = 46
 AXIS_SHRINKAGE = 0.05
 MIN_VARIANCE = 1e-6
 POSITION_WEIGHT = 3.0
@@ -43,14 +44,13 @@ class Quantizer(Stored, tag="patch-quantizer"):
         descriptors: Array,
         positions: Array,
         total_count: int,
-        axis_count: int,
         rng: np.random.Generator,
     ) -> Self:
-        """Fit on a sample of `total_count` patches, and keep `axis_count` principal axes."""
+        """Fit on a sample of `total_count` patches, and keep `AXIS_COUNT` principal axes."""
         mean = descriptors.mean(0, np.float64).astype(np.float32)
         centered = descriptors - mean
         variances, axes = np.linalg.eigh((centered.T @ centered).astype(float) / len(centered))
-        variances, axes = variances[-axis_count:].clip(0), axes[:, -axis_count:]
+        variances, axes = variances[-AXIS_COUNT:].clip(0), axes[:, -AXIS_COUNT:]
         shrunk = variances + AXIS_SHRINKAGE * variances.sum() / len(axes) + MIN_VARIANCE
         projection = axes / np.sqrt(shrunk * max(np.mean(variances / shrunk), 0.1))
         quantizer = cls(mean, projection.astype(np.float32), np.zeros(0))
@@ -151,12 +151,13 @@ def fit_metrics(samples: Array, is_valid: Array) -> Array:
     """Return K matrices W with W Wᵀ = (I + C / λ)⁻¹, for the covariance C of K×N×F `samples`."""
     weights, width = is_valid[..., None].astype(np.float32), samples.shape[2]
     counts = weights.sum(1, keepdims=True) + 1e-3
-    centered = (samples - weights.mT @ samples / counts) * weights
+    centered = samples - weights.mT @ samples / counts
+    centered[~is_valid] = 0
     scatters = centered.mT @ centered
     mean_variances = np.trace(scatters, axis1=1, axis2=2)[:, None, None] / width + 1e-6
     scaled = scatters / (mean_variances * (METRIC_SHRINKAGE + width / counts))
     factors = np.linalg.cholesky(np.eye(width, dtype=np.float32) + scaled)
-    return np.ascontiguousarray(np.linalg.inv(factors).mT)
+    return np.ascontiguousarray(invert_triangular(factors).mT)
 
 
 def assign_points(points: Array, centers: Array) -> Array:

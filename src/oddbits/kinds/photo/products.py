@@ -71,6 +71,7 @@ class View:
     """Whether the exposure, the angle and the shift are notably outside the usual range."""
     is_reframed: bool = False
     """Whether the pose is outside the usual range, even if too little to be named."""
+    has_free_angle: bool = False
     is_varied: bool = False
     mask: Array | None = None
 
@@ -128,6 +129,7 @@ class Product(Stored, tag="photo-product"):
             pose=Pose(pose.angle, cell_side * pose.down, cell_side * pose.right),
             unusual_changes=tuple((is_unusual & (changes > MIN_NOTABLE_CHANGES)).tolist()),
             is_reframed=bool(is_unusual[1:].any()),
+            has_free_angle=bool(self.template and self.template.has_free_angle),
             is_varied=self.is_varied,
         )
 

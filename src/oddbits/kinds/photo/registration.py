@@ -103,7 +103,7 @@ class Template(Stored, tag="photo-template"):
             poses = [template.estimate_pose(layout) for layout in layouts]
             if not self.has_free_angle:
                 poses = [Pose(*pose) for pose in poses - np.median(poses, 0)]
-            aligned = np.array(list(map(_align_layout, layouts, poses, strict=True)))
+            aligned = np.array(list(map(align_plane, layouts, poses, strict=True)))
             template = replace(self, layout=_normalize(aligned.mean(0)))
         cosines = np.tensordot(aligned, aligned, ((1, 2), (1, 2)))
         return template, float(
@@ -113,7 +113,7 @@ class Template(Stored, tag="photo-template"):
     @cached_property
     def _filters(self) -> tuple[Array, Array, Array]:
         angles = FREE_ANGLES if self.has_free_angle else FIXED_ANGLES
-        spectra = rfft2(np.array([_align_layout(self.layout, Pose(-angle)) for angle in angles]))
+        spectra = rfft2(np.array([align_plane(self.layout, Pose(-angle)) for angle in angles]))
         shifts = np.fft.fftfreq(SIDE, 0.5)
         motions = np.hypot(shifts[:, None], shifts)[None]
         if not self.has_free_angle:
@@ -134,9 +134,12 @@ def get_layout_shape(shape: Sequence[int]) -> list[int]:
     return [2 * max(round(SIDE / 2 * length / max(shape[:2])), 1) for length in shape[:2]]
 
 
-def _align_layout(layout: Array, pose: Pose) -> Array:
-    center = np.full(2, (SIDE - 1) / 2)
-    return affine_transform(layout, pose.rotation, center + pose.to_photo(-center), order=1)
+def align_plane(plane: Array, pose: Pose, mode: str = "constant") -> Array:
+    """Resample an H×W plane in the template's coordinates. `mode` fills what lies outside it."""
+    center = (np.array(plane.shape) - 1) / 2
+    return affine_transform(
+        plane, pose.rotation, center + pose.to_photo(-center), order=1, mode=mode
+    )
 
 
 def _normalize(layout: Array) -> Array:

@@ -21,8 +21,10 @@ GLOBAL_WEIGHT = 0.003
 VARIED_WEIGHT = 0.05
 """Among varied subjects every photo has unfamiliar patches, so the distance of the whole photo has
 the weight 1, and the other weights are multiplied by this."""
-GRADIENT_WEIGHT = 0.4
+GRADIENT_WEIGHT = 0.35
 """The weight of the main map in its mean with that of an encoder."""
+ENCODER_WEIGHT = 5.0
+"""The prior weight of that mean, which is more reliable than the main map alone."""
 PEAK_CELL_COUNT = 6
 LINE_PEAK_CELL_COUNT = 24
 MIN_FULL_CELL_COUNT = 2_500
@@ -78,9 +80,15 @@ class PhotoScore(Score, tag="score.photo"):
     def localize(self, evidence: Evidence) -> Array:
         """Divide each map by the maximum that alone would reach `limit`, and take the largest."""
         medians, scales = self._get_moments(evidence)
-        log_peaks = medians + scales * (self.limit - np.log(_get_weights(scales.shape[1])))
+        log_peaks = medians + scales * (self.limit - self._log_weights)
         limits = (np.exp(log_peaks[:, :-2]) * self.peak_ratios).astype(np.float32)
         return ((np.array(self._list_maps(evidence)) + MIN_PEAK) / limits.T[..., None, None]).max(0)
+
+    @property
+    def _log_weights(self) -> Array:
+        weights = [*CHANNEL_WEIGHTS[: len(self.peak_ratios) - 1], LINE_WEIGHT]
+        weights[0] *= ENCODER_WEIGHT ** (len(self.models) - 1)
+        return np.log([*weights, GLOBAL_WEIGHT, GLOBAL_WEIGHT])
 
     def _list_maps(self, evidence: Evidence) -> list[Array]:
         """Average an encoder's map into the main one: they agree on a defect and not on noise."""
@@ -102,9 +110,10 @@ class PhotoScore(Score, tag="score.photo"):
 
     def _combine_values(self, evidence: Evidence, values: Array) -> Array:
         medians, scales = self._get_moments(evidence)
-        terms = (values - medians) / scales + np.log(_get_weights(values.shape[1]))
-        terms[evidence["patches.is_varied"] > 0, :-1] += math.log(VARIED_WEIGHT)
-        terms[evidence["patches.is_varied"] > 0, -1] -= math.log(GLOBAL_WEIGHT)
+        terms = (values - medians) / scales + self._log_weights
+        is_varied = evidence["patches.is_varied"] > 0
+        terms[is_varied, :-1] += math.log(VARIED_WEIGHT) - self._log_weights[0]
+        terms[is_varied, -1] -= math.log(GLOBAL_WEIGHT)
         return np.logaddexp.reduce(terms, 1)
 
 
@@ -115,11 +124,6 @@ def build_photo_score(choice: Choice) -> Score:
         return PhotoScore(list(dict.fromkeys(["patches", choice.model])))
     members = [PhotoScore(["patches"]), build_image_score(choice)]
     return HarmonicCombination(members, [1 - PIXEL_MODEL_WEIGHT, PIXEL_MODEL_WEIGHT])
-
-
-def _get_weights(count: int) -> list[float]:
-    """Return the prior weights of `count` statistics. Only large photos have the last channels."""
-    return [*CHANNEL_WEIGHTS[: count - 3], LINE_WEIGHT, GLOBAL_WEIGHT, GLOBAL_WEIGHT]
 
 
 def _compute_peaks(maps: Array, max_count: int) -> Array:

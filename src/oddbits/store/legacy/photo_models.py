@@ -16,6 +16,7 @@ from oddbits.core.score import Evidence, Score, concatenate_evidence
 from oddbits.core.space import Array, Batch, Space
 from oddbits.core.stored import Stored
 from oddbits.kinds.photo.pretrained import load_patch_encoder
+from oddbits.kinds.photo.pretrained.memory import compute_hull_distances, project
 from oddbits.nn.hub import WeightsReference
 from oddbits.numerics.neighbours import NeighbourIndex
 from oddbits.numerics.resampling import blur_map, resize_map, resize_planes
@@ -37,7 +38,7 @@ MAX_PEAK_FRACTION = 1 / 300
 
 
 @dataclass(eq=False)
-class HullMemory(Stored, tag="legacy.photo_models.memory"):
+class LegacyMemory(Stored, tag="legacy.photo_models.memory"):
     """Scores a patch by its whitened distance to the affine hull of its nearest bank entries.
 
     Like a negative log-likelihood, that residual is large wherever the training patches have high
@@ -51,16 +52,16 @@ class HullMemory(Stored, tag="legacy.photo_models.memory"):
 
     def score_patches(self, descriptors: Array) -> Array:
         """Return one score for each vector along the last axis of `descriptors`."""
-        points = _project(descriptors.reshape(-1, len(self.projection)), self.projection)
+        points = project(descriptors.reshape(-1, len(self.projection)), self.projection)
         indices, distances = self._index.search(points, self.neighbour_count)
         residuals = distances[:, 0]
         if indices.shape[1] > 1:
-            residuals = _compute_hull_distances(self._index.points[indices] - points[:, None])
+            residuals = compute_hull_distances(self._index.points[indices] - points[:, None])
         return (residuals - self.expected_residuals[indices[:, 0]]).reshape(descriptors.shape[:-1])
 
     @cached_property
     def _index(self) -> NeighbourIndex:
-        return NeighbourIndex(_project(self.bank, self.projection))
+        return NeighbourIndex(project(self.bank, self.projection))
 
 
 @dataclass(eq=False)
@@ -71,7 +72,7 @@ class LegacyPatchModel(Model):
     statistic_names = ("map", "distance", "exposure")
 
     shape: tuple[int, ...]
-    memories: list[HullMemory]
+    memories: list[LegacyMemory]
     embeddings: Array
     log_brightnesses: Array
 
@@ -182,28 +183,6 @@ def _pool_cells(planes: Array) -> Array:
         pairs = planes[:, ::2] + planes[:, 1::2]
         planes = (pairs[:, :-2:2] + pairs[:, 1:-1:2] + pairs[:, 2::2]).mT / 6
     return planes
-
-
-def _project(descriptors: Array, projection: Array) -> Array:
-    """Return `descriptors @ projection` in float32, such that equal rows give equal results.
-
-    The rounding error of a float32 product depends on the row's index and on the thread count, and
-    whitening amplifies it. A patch that is in the bank would not be at distance 0.
-    """
-    return np.matmul(descriptors, projection, dtype=np.float64).astype(np.float32)
-
-
-def _compute_hull_distances(offsets: Array) -> Array:
-    """Return the distance from 0 to the affine hull of each of N sets of K×F `offsets`.
-
-    The minimum of wᵀGw subject to Σw = 1 is 1 / 1ᵀG⁻¹1, for the regularized Gram matrix G.
-
-    >>> _compute_hull_distances(np.array([[[-4.0, 3.0], [4.0, 3.0]]])).round(1)
-    array([3.])
-    """
-    gram, count = (offsets @ offsets.mT).astype(np.float64), offsets.shape[1]
-    ridge = 1e-3 * gram[:, :1, :1] + 1e-6 * gram[:, -1:, -1:] + 1e-9
-    return np.linalg.solve(gram + ridge * np.eye(count), np.ones(count)).sum(1) ** -0.5
 
 
 def _fade_margins(values: Array, margins: Sequence[float]) -> Array:

@@ -15,8 +15,10 @@ from oddbits.core.space import Array, Batch
 from oddbits.core.stored import learned
 from oddbits.kinds.photo.base import PatchModel, as_views
 from oddbits.kinds.photo.inspector import Layer, Splits
+from oddbits.kinds.photo.pretrained.inspector import TokenInspector
 from oddbits.kinds.photo.pretrained.network import PatchEncoder
 from oddbits.kinds.photo.products import View
+from oddbits.kinds.photo.registration import align_plane
 from oddbits.nn.hub import WeightsReference, wrap_load_errors
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
@@ -32,7 +34,7 @@ class PretrainedPatches(PatchModel, tag="model.pretrained-patches", register=Fal
     """A memory of a pretrained encoder's patch tokens. Their mean embeds the whole photo."""
 
     name = "pretrained"
-    axis_count = 126
+    inspector_type = TokenInspector
     is_slow = True
 
     encoder: str = "auto"
@@ -53,9 +55,13 @@ class PretrainedPatches(PatchModel, tag="model.pretrained-patches", register=Fal
         return PatchModel.cross_fit(model, batch, groups, splits, training)
 
     def compute_layers(self, view: View) -> list[Layer]:
-        """An encoder tolerates the usual changes of exposure, so only others are corrected."""
-        tokens = self._encoder(view.correct_exposure() if view.unusual_changes[0] else view.pixels)
-        return [Layer(tokens.astype(np.float16), len(view.pixels) / len(tokens), 0.4)]
+        """An encoder tolerates the usual changes of exposure and position, but no rotation."""
+        pixels = view.correct_exposure() if view.unusual_changes[0] else view.pixels
+        if view.has_free_angle:
+            planes = np.moveaxis(pixels, 2, 0)
+            pixels = np.dstack([align_plane(plane, view.pose, "nearest") for plane in planes])
+        tokens = self._encoder(pixels).astype(np.float16)
+        return [Layer(tokens, len(pixels) / len(tokens))]
 
     def compute_embedding(self, view: View, layers: list[Layer]) -> Array:
         return layers[0].descriptors.mean((0, 1), np.float32)
