@@ -217,7 +217,7 @@ def generate_vectors(count, seed, is_outlier=False):
 
 
 def generate_photos(count, seed, is_outlier=False):
-    """24×24 views of one pattern, which are enlarged at fit. Outliers have a small defect."""
+    """24×24 views of one pattern, which a mask makes photos. Outliers have a small defect."""
     noise = np.random.default_rng(seed).normal(0, 3, (count, 24, 24, 1))
     photos = (samples.generate_images(1, 0, 24) + noise).clip(0, 255).astype(np.uint8)
     if is_outlier:
@@ -333,7 +333,7 @@ def fit_case(name, weights_directory):
     if kind in ("photo", "colour"):
         detector.set_params(kind="image")
     if kind == "photo":
-        return detector.set_params(size=264).fit(generate(20, 0)), generate
+        return detector.set_params(mask=np.ones((24, 24), bool)).fit(generate(20, 0)), generate
     return detector.fit(generate(200, 0)), generate
 
 

@@ -152,17 +152,17 @@ def save_encoder(directory, name):
 
 @pytest.mark.parametrize("name", ["Dinov2", "ViT", "ResNet"])
 def test_tiles_cover_a_wide_photo_and_keep_its_aspect_ratio(tmp_path, name):
-    image = np.zeros((320, 960, 3), np.uint8)
+    image = np.zeros((366, 1098, 3), np.uint8)
     model = PretrainedPatches(encoder=save_encoder(tmp_path, name))
     model = model.fit(image[None], None, Training())
     changed = image.copy()
-    changed[64:96, 800:832] = 255
+    changed[73:110, 915:952] = 255
     first, second = (model.compute_layers(View.from_pixels(item))[0] for item in (changed, image))
     offsets = first.descriptors.astype(float) - second.descriptors
     changes = np.linalg.norm(offsets, axis=2)
     row, column = np.unravel_index(changes.argmax(), changes.shape)
     assert changes.shape[1] == 3 * changes.shape[0]
-    assert np.abs((np.array([row, column]) + 0.5) * 320 / len(changes) - (80, 816)).max() < 40
+    assert np.abs((np.array([row, column]) + 0.5) * 366 / len(changes) - (91, 933)).max() < 40
     assert not changes[:, : len(changes)].any()
 
 

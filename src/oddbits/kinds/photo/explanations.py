@@ -14,6 +14,8 @@ from oddbits.kinds.image.explanations import UNFAMILIAR_CONTENT
 from oddbits.kinds.photo.products import View
 
 MAX_LOCAL_FRACTION = 0.3
+HALO_LEVEL = 0.25
+"""A strong local defect raises the map around it, up to this fraction of the maximum."""
 REGION_LEVEL = 0.5
 """A region ends where the map falls below this fraction of its maximum, or below 1."""
 POSITION_NAMES = (
@@ -30,8 +32,9 @@ def describe_photo(
 
     `content` is the result of `describe_content`, which is kept if the anomaly is not local.
     """
-    findings, fraction = list(changes), float(np.mean(anomaly_map.values > 1))
-    is_widespread = fraction > MAX_LOCAL_FRACTION
+    values, findings = anomaly_map.values, list(changes)
+    fraction = float(np.mean(values > 1))
+    is_widespread = np.mean(values > max(HALO_LEVEL * values.max(), 1)) > MAX_LOCAL_FRACTION
     if content is not UNFAMILIAR_CONTENT and (is_widespread or not (fraction or findings)):
         findings.append(content)
     if is_widespread:

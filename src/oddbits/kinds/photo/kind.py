@@ -41,7 +41,6 @@ from oddbits.kinds.photo.pretrained import PretrainedPatches
 from oddbits.kinds.photo.products import Product, Summary, View, create_view, fit_products
 from oddbits.kinds.photo.references import (
     MAX_REFERENCE_COUNT,
-    Reference,
     build_crops,
     compute_digest,
 )
@@ -117,7 +116,8 @@ class Photos(LargeImages, tag="kind.photo"):
     products: list[Product]
     mask: Array | None
     """Which pixels are inspected, at the working size."""
-    references: list[Reference]
+    references: list[tuple[str, str, int]]
+    """The path, the digest of the encoded pixels and the product of some training files."""
 
     @classmethod
     def accepts(cls, data: Any, options: ReadOptions, models: Sequence[Model]) -> bool:
@@ -154,7 +154,7 @@ class Photos(LargeImages, tag="kind.photo"):
         is_list = isinstance(source, ImageList)
         paths = dict(zip(source.ids, source.images, strict=True)) if is_list else {}
         references = [
-            Reference(str(path.absolute()), compute_digest(batch[row]), label)
+            (str(path.absolute()), compute_digest(batch[row]), label)
             for label in range(len(products))
             for row in _select_evenly(np.flatnonzero(labels == label), MAX_REFERENCE_COUNT)
             if isinstance(path := paths.get(ids[row]), Path)
@@ -217,13 +217,13 @@ class Photos(LargeImages, tag="kind.photo"):
     def _reference_views(self) -> dict[int, list[tuple[Path, View]]]:
         """The training files that still exist unchanged, by product."""
         views: dict[int, list[tuple[Path, View]]] = {}
-        for reference in self.references:
-            if (path := Path(reference.path)).is_file():
+        for name, digest, product_index in self.references:
+            if (path := Path(name)).is_file():
                 (chunk,) = self.decode_chunks(ImageList.from_entries([path]))
                 for pixels in convert_channels(chunk.batch, self.shape[2]):
-                    if compute_digest(pixels) == reference.digest:
+                    if compute_digest(pixels) == digest:
                         item = path, self._create_view(pixels)
-                        views.setdefault(reference.product_index, []).append(item)
+                        views.setdefault(product_index, []).append(item)
         return views
 
 

@@ -4,7 +4,6 @@ __lazy_modules__ = ["scipy.ndimage", "scipy.signal"]
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from scipy.ndimage import map_coordinates
 from scipy.signal import fftconvolve
 
 from oddbits.core.space import Array
-from oddbits.core.stored import Stored
 from oddbits.kinds.photo.explanations import find_region
 from oddbits.kinds.photo.maps import get_cell_centers
 from oddbits.kinds.photo.products import View
@@ -24,15 +22,6 @@ SEARCH_SIDE = 32
 """Crops are compared at this size, within half of it around the same position on the part."""
 CROP_FACTOR = 2.0
 CROP_SIDE_RANGE = (48, 256)
-
-
-@dataclass(eq=False)
-class Reference(Stored, tag="photo-reference"):
-    """A training file. It is shown only while its encoded pixels have the same `digest`."""
-
-    path: str
-    digest: str
-    product_index: int
 
 
 def compute_digest(pixels: Array) -> str:
