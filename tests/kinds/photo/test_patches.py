@@ -192,4 +192,5 @@ def test_pretrained_patches_keep_the_contract_and_encode_each_photo_once(tmp_pat
     detector = Detector(model="pretrained", options={"encoder": encoder}, alpha=0.2).fit(photos[:9])
     detector.save(tmp_path / "model")
     assert "(left)" in load(tmp_path / "model").assess(photos[9:]).reason[0]
-    assert len(calls) == 10
+    planted_count = sum(map(len, detector.fitted_.planted_p_values.values()))
+    assert len(calls) == 10 + planted_count

@@ -1,6 +1,7 @@
 """The variant of the image kind that keeps large images at a working size."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -87,9 +88,9 @@ class LargeImages(Images, tag="kind.large-image"):
     def describe(self) -> dict[str, str]:
         return {"images": f"{super().describe()['images']}; scored in patches"}
 
+    @abstractmethod
     def describe_capture(self, pixels: Array, shape: tuple[int, int]) -> list[Finding]:
         """Name the changes of exposure and framing of a photo whose input has `shape`."""
-        return []
 
     def describe_contents(
         self, chunk: Chunk, rows: Array, evidence: Evidence, baseline: Evidence

@@ -19,7 +19,7 @@ from oddbits.kinds.photo.pretrained.inspector import TokenInspector
 from oddbits.kinds.photo.pretrained.network import PatchEncoder
 from oddbits.kinds.photo.products import View
 from oddbits.kinds.photo.registration import align_plane
-from oddbits.nn.hub import WeightsReference, wrap_load_errors
+from oddbits.nn.hub import WeightsReference
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 SIDE_RANGE = (280, 560)
@@ -77,6 +77,5 @@ def load_patch_encoder(
     reference: WeightsReference, shape: tuple[int, ...], side: float, depth_fraction: float
 ) -> Callable[[Array], Array]:
     """Return the `PatchEncoder` of the referenced weights."""
-    directory = reference.find_directory()
-    with wrap_load_errors(directory):
+    with reference.open_directory() as directory:
         return PatchEncoder(directory, shape, side, depth_fraction)
