@@ -10,7 +10,7 @@ from oddbits.cli import run
 from oddbits.core.device import use_device
 from oddbits.core.progress import WarningCollector, use_reporter
 from oddbits.nn import device
-from oddbits.nn.device import map_gpu_blocks, resolve_device
+from oddbits.nn.device import resolve_device
 from oddbits.nn.isolation import isolate_torch
 
 
@@ -87,13 +87,6 @@ def test_the_device_applies_to_each_call_and_is_not_stored(tmp_path, capsys):
     assert run(["score", str(path), str(data_path), "--device", "cuda:99"]) != 0
     assert "device cuda:99 is unavailable" in capsys.readouterr().err
     assert run(["score", str(path), str(data_path), "--json"]) == 0
-
-
-def test_the_adaptive_code_is_the_same_in_torch_and_in_the_kernel():
-    images = np.random.default_rng(0).integers(256, size=(5, 9, 7, 3), dtype=np.uint8)
-    adaptive = pytest.importorskip("oddbits.kinds.image.adaptive")
-    actual = map_gpu_blocks(adaptive.compute_tensor_statistics, images, 2)
-    np.testing.assert_allclose(actual, adaptive.compute_statistics(images), rtol=1e-6)
 
 
 def test_cudnn_is_deterministic_without_tf32_only_inside_a_call(monkeypatch):

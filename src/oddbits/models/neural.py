@@ -99,6 +99,9 @@ class CompiledNeuralModel(NeuralModel):
     Its kernel checks no bounds, so the shapes of the weights and of each batch are validated here.
     """
 
+    has_network_inference: ClassVar[bool] = True
+    """Whether the network also computes the statistics, which it then does on a GPU."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.weights is None:
@@ -124,8 +127,8 @@ class CompiledNeuralModel(NeuralModel):
                 f"the {self.name} model takes images of shape {self.space.shape}, "
                 f"not {batch.shape[1:]}"
             )
-        evaluator = self.network if "gram" in names or is_gpu_selected() else self._kernel
-        return evaluator.evaluate(batch, names)
+        uses_network = self.has_network_inference and ("gram" in names or is_gpu_selected())
+        return (self.network if uses_network else self._kernel).evaluate(batch, names)
 
     @cached_property
     def _kernel(self) -> Kernel:

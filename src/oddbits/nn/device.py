@@ -1,17 +1,12 @@
 """Selection of the torch device on which every network runs."""
 
-from collections.abc import Callable
 from functools import cache
-from types import ModuleType
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from oddbits.core.device import get_device_name
 from oddbits.core.errors import OddbitsError
 from oddbits.core.progress import warn
-from oddbits.core.space import Array
 from oddbits.nn.isolation import isolate_torch
 
 
@@ -32,16 +27,6 @@ def resolve_device() -> torch.device:
     if index >= gpu_count or (failure := _probe_gpu(index)):
         raise OddbitsError(f"device {name} is unavailable: {failure}; use device cpu or auto")
     return torch.device("cuda", index)
-
-
-@isolate_torch()
-def map_gpu_blocks(
-    function: Callable[[Tensor, ModuleType], Tensor], rows: Array, block_size: int
-) -> Array:
-    """Compute `function(rows, torch)` on the selected device, `block_size` rows at a time."""
-    blocks = torch.from_numpy(np.array(rows, order="C")).split(block_size)
-    results = [function(block.to(resolve_device()), torch).cpu() for block in blocks]
-    return torch.cat(results).numpy()
 
 
 def _count_gpus() -> int:

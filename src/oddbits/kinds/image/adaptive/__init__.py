@@ -1,8 +1,7 @@
 """The reference model of images."""
 
-__lazy_modules__ = ["oddbits.kinds.image.adaptive.kernel", "oddbits.nn.device"]
+__lazy_modules__ = ["oddbits.kinds.image.adaptive.kernel"]
 
-import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
@@ -11,9 +10,7 @@ from oddbits.core.model import Likelihood, Model, Training
 from oddbits.core.space import Array, Batch, Space
 from oddbits.core.space import Form as Form
 from oddbits.kinds.image.adaptive.kernel import compute_statistics
-from oddbits.kinds.image.adaptive.tensors import SYMBOL_COUNT, compute_tensor_statistics
-from oddbits.nn.device import map_gpu_blocks
-from oddbits.nn.selection import is_gpu_selected
+from oddbits.kinds.image.adaptive.tables import CONTEXT_COUNT
 from oddbits.numerics.blocks import map_blocks
 
 
@@ -39,10 +36,6 @@ class Adaptive(Model, tag="model.adaptive"):
         return self
 
     def statistics(self, batch: Batch, names: Collection[str]) -> dict[str, Array]:
-        block_size = max(1, 2**17 // max(batch[0].size, SYMBOL_COUNT))
-        # This model needs no torch, so it uses a GPU only beside a network.
-        if "torch" in sys.modules and is_gpu_selected():
-            statistics = map_gpu_blocks(compute_tensor_statistics, batch, 32 * block_size)
-        else:
-            statistics = map_blocks(compute_statistics, batch, 2 * block_size)
+        block_size = max(2, 2**18 // max(batch[0].size, 256 * CONTEXT_COUNT))
+        statistics = map_blocks(compute_statistics, batch, block_size)
         return {"log_prob": statistics[:, 0].copy(), "features": statistics[:, 1:]}

@@ -1,4 +1,4 @@
-"""The adaptive code on a CPU. A test holds it equal to `tensors.py`."""
+"""The kernel of the adaptive code. A test holds it equal to array operations."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""CPU inference of the outline model, without torch. A test holds it equal to `network.py`.
+"""Inference of the outline model, without torch. A test holds it equal to a torch graph.
 
 Each lane of a vector belongs to one image, so a tile is `LANE_COUNT` images.
 """

@@ -30,6 +30,7 @@ class Outline(CompiledNeuralModel, tag="model.outline"):
     name = "outline"
     forms = ("image",)
     statistic_names = ("distance", "angle", "turned", "edges")
+    has_network_inference = False
 
     point_count: int = learned()
     """The number of training images that the nearest-neighbour search holds."""
@@ -41,7 +42,7 @@ class Outline(CompiledNeuralModel, tag="model.outline"):
         return NeuralModel.fit(model, compute_grids(batch), space, replace(training, steps=steps))
 
     def build_network(self) -> OutlineNetwork:
-        return OutlineNetwork(self.space.shape, self.point_count)
+        return OutlineNetwork(self.space.shape[2], self.point_count)
 
     def build_kernel(self) -> OutlineKernel:
         return OutlineKernel(self.weights)
