@@ -3,7 +3,6 @@
 Usage: python benchmarks/sources.py [ROW_COUNT]. It starts the servers of the tests on 127.0.0.1.
 """
 
-import filecmp
 import sqlite3
 import subprocess
 import sys
@@ -35,7 +34,7 @@ def generate_table(row_count: int) -> pl.DataFrame:
 def run_command(*arguments: str) -> tuple[float, float]:
     """Return the peak resident memory in MB and the CPU seconds of a command."""
     command = [sys.executable, "-c", MEASURE, *arguments]
-    kilobytes, seconds = subprocess.check_output(command, stderr=subprocess.DEVNULL).split()[-2:]
+    kilobytes, seconds = subprocess.check_output(command).split()[-2:]
     return int(kilobytes) / 1024, float(seconds)
 
 
@@ -56,8 +55,15 @@ def measure_sources(postgresql_url: str, row_count: int) -> None:
     }
     for source, data in sources.items():
         megabytes, seconds = run_command("score", "model", *data, "-o", f"{source}.csv")
-        is_equal = filecmp.cmp("CSV.csv", f"{source}.csv", shallow=False)
-        print(f"{source}, {row_count:,} rows: {megabytes:.0f} MB, {seconds:.1f} s, {is_equal=}")
+        actual, expected = (
+            pl.read_csv(f"{stem}.csv", infer_schema=False) for stem in (source, "CSV")
+        )
+        difference = (actual["score"].cast(float) - expected["score"].cast(float)).abs().max()
+        is_equal = actual.drop("score").equals(expected.drop("score"))
+        print(
+            f"{source}, {row_count:,} rows: {megabytes:.0f} MB, {seconds:.1f} s; largest score "
+            f"difference {difference!r}; other columns equal: {is_equal}"
+        )
 
 
 def main(row_count: int = 300_000) -> None:
