@@ -113,6 +113,10 @@ class Kind(Stored, ExplanationMixin, DriftMixin, CorruptionMixin, StreamMixin, A
         """Convert a batch to the input of `model`; by default, to the layout of `space`."""
         return batch
 
+    def prepare_comparison(self, batch: Batch) -> Batch:
+        """Convert a batch to values in which near duplicates and serial correlation are sought."""
+        return self.prepare_batch(batch)
+
     @classmethod
     def compute_sample_keys(cls, batch: Batch) -> Sequence[Hashable]:
         """Return a key for each sample, which is equal only for exact duplicates in the input."""

@@ -41,7 +41,7 @@ def resolve_dependence(kind: Kind, training_set: TrainingSet, options: ReadOptio
     The options come first, then the duplicates and times that the kind supplies, and last what the
     values show. Forward calibration already accounts for near duplicates.
     """
-    batch, count = kind.prepare_batch(training_set.batch), len(training_set.batch)
+    batch, count = kind.prepare_comparison(training_set.batch), len(training_set.batch)
     groups, times, cause = training_set.groups, training_set.times, training_set.time_source
     if options.time == "none" and not kind.is_stateful:
         times = None

@@ -1,13 +1,15 @@
 """Parts at any angle and position, and several products in one training set."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
 from oddbits import Detector
-from oddbits.kinds.photo.products import Summary, create_view, fit_products
+from oddbits.kinds.photo.base import split_products
+from oddbits.kinds.photo.products import Summary, View, create_view, fit_products
 
 
 def draw_part(rng, angle=0.0, shift=(0, 0), color=(200, 150, 90), noise=3, has_defect=False):
@@ -57,6 +59,17 @@ def test_each_product_is_modeled_and_calibrated_as_itself():
 
     detector = Detector(model="patches", alpha=0.1).fit(np.concatenate(draw_photos(15)))
     assert str(detector.summary()).count("15 photos at a fixed angle") == 2
+    assert detector.summary().to_dict()["calibration_items"] == 30
     for has_defect, (low, high) in (False, (0, 4)), (True, (10, 10)):
         flags = detector.assess(np.concatenate(draw_photos(10, has_defect=has_defect))).flagged
         assert all(low <= count <= high for count in flags.reshape(-1, 2).sum(0))
+
+
+def test_a_product_that_lies_in_one_fold_is_still_evaluated_out_of_sample():
+    rng = np.random.default_rng(3)
+    views = [replace(View.from_pixels(draw_part(rng)), product_index=i // 6) for i in range(12)]
+    is_first = np.arange(12) < 6
+    splits = [(is_first, ~is_first), (~is_first, is_first)]
+    for _, _, product_splits in split_products(views, is_first, splits):
+        assert (sum(held_out for _, held_out in product_splits) == 1).all()
+        assert all(mask.any() and not (mask & held_out).any() for mask, held_out in product_splits)

@@ -130,12 +130,16 @@ def split_products(
     products, parts = np.array([view.product_index for view in views]), []
     for product in np.unique(products):
         rows = np.flatnonzero(products == product)
-        # A product that lies wholly in one fold has no other photos to be compared with.
-        subsets = [
-            (mask[rows] | ~mask[rows].any(), held_out[rows])
-            for mask, held_out in splits
-            if held_out[rows].any()
-        ]
+        subsets, indices = [], np.arange(len(rows)) % FOLD_COUNT
+        for mask, held_out in ((mask[rows], held_out[rows]) for mask, held_out in splits):
+            if mask.any():
+                subsets.append((mask, held_out))
+            else:  # The split excludes the whole product, so its photos are compared in folds.
+                subsets += [
+                    ((indices != k) | (len(rows) == 1), held_out & (indices == k))
+                    for k in range(FOLD_COUNT)
+                ]
+        subsets = [(mask, held_out) for mask, held_out in subsets if held_out.any()]
         parts.append((str(product), rows.tolist(), subsets))
     return parts
 

@@ -196,6 +196,16 @@ class Photos(LargeImages, tag="kind.photo"):
             return np.fromiter(map_parallel(self._create_view, batch), object)
         return super().prepare_batch(batch)
 
+    def prepare_comparison(self, batch: Batch) -> Batch:
+        """Standardize each product, whose photos would otherwise all be near duplicates."""
+        thumbnails = self.prepare_batch(batch).astype(np.float32)
+        if len(self.products) > 1:
+            labels = np.array([view.product_index for view in map(self._create_view, batch)])
+            for label in np.unique(labels):
+                residuals = thumbnails[labels == label] - thumbnails[labels == label].mean(0)
+                thumbnails[labels == label] = residuals / (residuals.std() + 1e-3)
+        return thumbnails
+
     def describe(self) -> dict[str, str]:
         lines = super().describe()
         if self.mask is not None:
