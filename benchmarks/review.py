@@ -9,11 +9,14 @@ import argparse
 import shutil
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import psutil
 import uvicorn
 from playwright.sync_api import sync_playwright
 
@@ -26,16 +29,17 @@ from oddbits.server.review.flags import FlagList, score_with_previews
 from oddbits.server.settings import Settings
 
 TRAINING_COUNT, SCORED_COUNT, FAULT_COUNT, MARK_COUNT = 4_000, 100_000, 4_200, 100
+STARTUP_MILLISECONDS = 8_000
 KEY_SCRIPT = """([key, shiftKey]) => new Promise((resolve) => {
-  const start = performance.now(), options = {childList: true};
+  const options = {childList: true};
   const observer = new MutationObserver(() => {
     observer.disconnect();
-    resolve(performance.now() - start);
+    resolve();
   });
   observer.observe(document.getElementById("progress"), options);
   dispatchEvent(new KeyboardEvent("keydown", {key, shiftKey}));
 })"""
-"""Returns the milliseconds from a key until the page shows the saved mark."""
+"""Presses a key, and waits until the page shows the saved mark."""
 
 
 def write_input(data_directory: Path, path: Path) -> Detector:
@@ -51,37 +55,47 @@ def write_input(data_directory: Path, path: Path) -> Detector:
     return Detector().fit(flights[:TRAINING_COUNT])
 
 
+@contextmanager
+def measure(name: str, repeat_count: int = 1) -> Iterator[None]:
+    """Print the mean wall time, and the CPU time of the server and the browser together."""
+
+    def get_cpu_seconds() -> float:
+        children = psutil.Process().children(recursive=True)
+        browsers = (child for child in children if "chrom" in child.name())
+        return time.process_time() + sum(sum(child.cpu_times()[:2]) for child in browsers)
+
+    start_cpu, start_time = get_cpu_seconds(), time.perf_counter()
+    yield
+    durations = time.perf_counter() - start_time, get_cpu_seconds() - start_cpu
+    wall, cpu = (1000 * duration / repeat_count for duration in durations)
+    print(f"{name}: {wall:,.0f} ms of wall time, {cpu:,.0f} ms of CPU time")
+
+
 def main(data_directory: Path, directory: Path) -> None:
     fitted = write_input(data_directory, path := directory / "flights.csv").fitted_
     result = score_with_previews(fitted, path, ReadOptions(), fitted.resolve_alpha())
+    feedback, settings = FeedbackFile(directory / "feedback.jsonl"), Settings(path)
     with sync_playwright() as playwright, open_listener("127.0.0.1", 0) as listener:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page()
-        start_time, start_cpu = time.perf_counter(), time.process_time()
-        flag_list, settings = (
-            FlagList.from_result(fitted, path, ReadOptions(), result),
-            Settings(path),
-        )
-        review = Review(fitted, path.name, flag_list, FeedbackFile(directory / "feedback.jsonl"))
-        server = uvicorn.Server(configure_server(create_app(review, settings), settings))
-        threading.Thread(target=server.run, args=[[listener]], daemon=True).start()
-        page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}")
-        page.wait_for_selector("article[aria-current=true]")
-        print(
-            f"{len(result):,} rows, {len(flag_list.flags):,} flags, {len(flag_list.groups)} groups"
-        )
-        seconds, cpu_seconds = time.perf_counter() - start_time, time.process_time() - start_cpu
-        print(f"first view: {seconds:.2f} s, of which {cpu_seconds:.2f} s is the server's CPU time")
-        durations = [page.evaluate(KEY_SCRIPT, ["r", False]) for _ in range(MARK_COUNT)]
-        print(
-            "mark: p50 {:.0f} ms, p95 {:.0f} ms, max {:.0f} ms".format(
-                *np.percentile(durations, [50, 95, 100])
-            )
-        )
-        milliseconds = page.evaluate(KEY_SCRIPT, ["R", True])
-        marked_count = review.encode_labels().count("r") - MARK_COUNT
-        print(f"group mark of {marked_count:,} flags: {milliseconds:.0f} ms")
-        print(f"undo: {page.evaluate(KEY_SCRIPT, ['u', False]):.0f} ms")
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.wait_for_timeout(STARTUP_MILLISECONDS)
+        with measure("first view"):
+            flag_list = FlagList.from_result(fitted, path, ReadOptions(), result)
+            app = create_app(Review(fitted, path.name, flag_list, feedback), settings)
+            server = uvicorn.Server(configure_server(app, settings))
+            threading.Thread(target=server.run, args=[[listener]], daemon=True).start()
+            page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}")
+            page.wait_for_selector("article[aria-current=true]")
+        print(f"{len(result):,} rows, {len(flag_list.flags):,} flags")
+        with measure("mark of one flag", MARK_COUNT):
+            for _ in range(MARK_COUNT):
+                page.evaluate(KEY_SCRIPT, ["r", False])
+        group = max(flag_list.groups, key=lambda group: group.stop - group.start)
+        page.click(f'[data-start="{group.start}"]')
+        page.wait_for_selector(f'[data-index="{group.start}"]')
+        with measure(f"mark of the largest group, of {group.stop - group.start:,} flags"):
+            page.evaluate(KEY_SCRIPT, ["R", True])
+        with measure("undo"):
+            page.evaluate(KEY_SCRIPT, ["u", False])
 
 
 if __name__ == "__main__":

@@ -19,13 +19,12 @@ from playwright.sync_api import Page, sync_playwright
 FIGURE_DIRECTORY = Path(__file__).resolve().parent
 ROOT = FIGURE_DIRECTORY.parents[1]
 COMMAND = [sys.executable, "-m", "oddbits"]
-WIDTH, COLOR_COUNT, TIMEOUT_MILLISECONDS = 1000, 128, 300_000
+WIDTH, TIMEOUT_MILLISECONDS = 1000, 300_000
 
 
 def save_screenshot(page: Page, file_name: str, height: int) -> None:
-    page.evaluate("scrollTo(0, 0)")
+    page.evaluate("scrollTo(0, 0); document.activeElement.blur()")
     image = Image.open(BytesIO(page.screenshot())).convert("RGB").crop((0, 0, WIDTH, height))
-    image = image.quantize(COLOR_COUNT, Image.Quantize.FASTOCTREE)
     image.save(FIGURE_DIRECTORY / file_name, optimize=True)
 
 

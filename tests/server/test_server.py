@@ -244,6 +244,11 @@ def test_each_item_is_parsed_as_if_it_were_alone(client):
         assert [row["score"] for row in rows] == pytest.approx(expected_scores)
 
 
+def test_responses_carry_the_id_of_the_model(client, detector):
+    responses = client.post("/v1/score", json={"items": [ROW]}), client.get("/v1/model")
+    assert {response.json()["model_id"] for response in responses} == {detector.fitted_.model_id}
+
+
 def test_token_protects_all_but_health_and_docs(detector, tmp_path):
     with start_server(detector, tmp_path, token="secret") as client:
         for path in "/v1/model", "/v1/monitor", "/metrics", "/v1/score", "/v1/drift":

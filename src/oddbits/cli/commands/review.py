@@ -5,7 +5,6 @@ __lazy_modules__ = [
     "oddbits.io.sources",
     "oddbits.server.listener",
     "oddbits.server.review.app",
-    "oddbits.server.review.flags",
     "oddbits.server.review.refit",
     "oddbits.server.settings",
     "oddbits.store",
@@ -27,7 +26,6 @@ from oddbits.io.files import spool_pipe
 from oddbits.io.sources import resolve_sources
 from oddbits.server.listener import configure_server, open_listener, serve_until_signal
 from oddbits.server.review.app import Review, create_app
-from oddbits.server.review.flags import FlagList, score_with_previews
 from oddbits.server.review.refit import Refit
 from oddbits.server.settings import Settings
 from oddbits.store import load
@@ -75,10 +73,8 @@ def command(
         )
     if training:
         resolve_sources(training)  # A missing path must not wait for the refit.
-    read_options, threshold = (
-        options.create_read_options(fitted, **values),
-        fitted.resolve_alpha(alpha),
-    )
+    read_options = options.create_read_options(fitted, **values)
+    threshold = fitted.resolve_alpha(alpha)
     try:
         listener = open_listener(settings.host, port)
     except OSError as error:
@@ -87,11 +83,18 @@ def command(
     logging.basicConfig(format="%(message)s")
     logging.getLogger("oddbits").setLevel(logging.INFO)
     with listener, spool_pipe(data) as source, spool_pipe(training) as training_source:
-        result = score_with_previews(fitted, source, read_options, threshold)
-        flag_list, refit = FlagList.from_result(fitted, source, read_options, result), None
+        refit = None
         if training:
             path = model if model.is_file() else Path(model.name)  # It may be a URL.
             refit = Refit(fitted, path, training_source, feedback_path, source, read_options, alpha)
+        review = Review.from_data(
+            fitted,
+            source,
+            read_options,
+            threshold,
+            data_name=str(data),
+            feedback=feedback,
+            refit=refit,
+        )
         terminal.print_stderr(f"Marks are saved to {feedback_path}. Press Ctrl+C to stop.")
-        app = create_app(Review(fitted, str(data), flag_list, feedback, refit), settings)
-        serve_until_signal(configure_server(app, settings), listener)
+        serve_until_signal(configure_server(create_app(review, settings), settings), listener)

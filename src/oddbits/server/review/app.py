@@ -3,17 +3,18 @@
 import secrets
 from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from fastapi import FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
+from oddbits.core.options import ReadOptions
 from oddbits.io.feedback import FeedbackFile, Label
 from oddbits.pipeline import FittedDetector
 from oddbits.report.page import load_template
 from oddbits.server.gate import Gate
 from oddbits.server.review.cards import PLOT_HEIGHT, PLOT_WIDTH, build_cards
-from oddbits.server.review.flags import FlagList
+from oddbits.server.review.flags import FlagList, score_with_previews
 from oddbits.server.review.refit import Refit
 from oddbits.server.settings import Settings
 
@@ -44,6 +45,14 @@ class Review:
     refit: Refit | None = None
     session: str = field(default_factory=lambda: secrets.token_hex(8))
     """A part of every URL. After a restart, the indices of an open page can name other flags."""
+
+    @classmethod
+    def from_data(
+        cls, fitted: FittedDetector, data: Any, options: ReadOptions, alpha: float, **fields: Any
+    ) -> Self:
+        """Score `data`, which must not be a pipe. `fields` are the other fields of the class."""
+        result = score_with_previews(fitted, data, options, alpha)
+        return cls(fitted, flag_list=FlagList.from_result(fitted, data, options, result), **fields)
 
     def encode_labels(self) -> str:
         """Return one character of `LABEL_CODES` for each flag."""
