@@ -126,9 +126,10 @@ def test_fit_embeds_a_bounded_number_of_training_images_once(weights_root, monke
     monkeypatch.setitem(pretrained.MAX_HOLDOUT_COUNTS, "image", 30)
     training = samples.generate_images(100)
     detector = create_detector("image", weights_root / "image").fit(training)
-    assert len(embedded) == len(set(embedded) & set(map(bytes, training))) == 55
+    planted_count = sum(map(len, detector.fitted_.planted_p_values.values()))
+    assert len(embedded) - planted_count == len(set(embedded) & set(map(bytes, training))) == 55
     assert detector.assess(samples.generate_outliers("image", 5)).flagged.all()
-    assert len(embedded) == 60
+    assert len(embedded) - planted_count == 60
 
 
 def test_line_score_depends_only_on_its_own_prefix(weights_root):

@@ -1,7 +1,8 @@
 """Ranking of an uncleaned dataset by 2-fold cross-fitting.
 
 Outliers in a training fold lower the scores of similar outliers, so there are two passes. The
-second refits both detectors without most of the samples that scored highest in the first.
+second refits both detectors without most of the samples that scored highest in the first. It
+exaggerates the ordinary tail of the data, so a sample's score is the mean of both passes.
 """
 
 import math
@@ -127,20 +128,24 @@ def audit_dataset(
             f"audit needs at least {FOLD_COUNT * MIN_FOLD_SIZE} readable samples that can be split "
             f"into {FOLD_COUNT} folds, with each record, group and set of duplicates in one fold"
         )
-    detectors = _fit_trimmed_detectors(training_set, folds, fit_rows, rng)
+    untrimmed = [fit_rows(~fold) for fold in folds]
+    first_scores = _score_folds(training_set, folds, untrimmed)
+    is_kept = _select_kept_samples(first_scores, rng)
+    detectors = [fit_rows(~fold & is_kept) for fold in folds]
     top = top or max(
         math.ceil(DEFAULT_TOP_FRACTION * training_set.total_count), LISTED_SAMPLE_COUNT
     )
     first, explainer, results = detectors[0], TopKExplainer(max(top, TOP_SAMPLE_COUNT)), []
     find_folds = _build_fold_lookup(first.kind, training_set, np.argmax(folds, 0).tolist())
-    scores = _score_folds(training_set, folds, detectors)
+    scores = (first_scores + _score_folds(training_set, folds, detectors)) / 2
     compute_floors = _build_score_floor(first.kind, training_set.batch, scores)
     for chunk in first.read(data, options):
         fold_indices = find_folds(chunk)
         floors = compute_floors(chunk.batch) if len(chunk.batch) else np.zeros(0)
         for index, fitted in enumerate(detectors):
             rows = np.flatnonzero(fold_indices == index)
-            results.append(explainer.score_chunk(fitted, _select_rows(chunk, rows), floors[rows]))
+            part = _select_rows(chunk, rows)
+            results.append(explainer.score_chunk(fitted, untrimmed[index], part, floors[rows]))
         results.append(first.score_chunk(_select_unreadable(chunk), alpha=0))
     ranking = _rank_samples(Result.concatenate(results), top)
     return Audit(first.kind.name, first.model, first.method, ranking)
@@ -159,11 +164,12 @@ class TopKExplainer:
         self.count, self.scores = count, np.zeros(0)
 
     def score_chunk(
-        self, fitted: FittedDetector, chunk: Chunk, floors: Array | float = -np.inf
+        self, fitted: FittedDetector, untrimmed: FittedDetector, chunk: Chunk, floors: Array
     ) -> Result:
-        """Score the readable samples of `chunk`, and raise their scores to at least `floors`."""
+        """Give the readable samples of `chunk` the mean of both scores, or at least `floors`."""
         result, offset = fitted.score_chunk(chunk, alpha=0), len(self.scores)
-        np.maximum(result.score, floors, out=result.score)
+        mean_scores = (result.score + untrimmed.score_chunk(chunk, alpha=0).score) / 2
+        np.maximum(mean_scores, floors, out=result.score)
         scores = np.concatenate([self.scores, result.score])
         order = np.argsort(-scores, kind="stable")[: self.count]
         self.scores, rows = scores[order], order[order >= offset] - offset
@@ -184,22 +190,15 @@ def _group_fragments(training_set: TrainingSet) -> Array:
     )
 
 
-def _fit_trimmed_detectors(
-    training_set: TrainingSet,
-    folds: list[Array],
-    fit_rows: Callable[[Array], FittedDetector],
-    rng: np.random.Generator,
-) -> list[FittedDetector]:
-    """For each fold, fit a detector on the other samples, without most high-scoring ones.
+def _select_kept_samples(scores: Array, rng: np.random.Generator) -> Array:
+    """Return the mask of the samples that train the second pass, without most high-scoring ones.
 
     The probability of keeping a sample grows as its rank to the power `KEEP_EXPONENT`. Cutting off
     all high ranks would make the ordinary tail of every distribution look extreme.
     """
-    scores = _score_folds(training_set, folds, (fit_rows(~fold) for fold in folds))
     ranks = np.sort(-scores).searchsorted(-scores, "right") / len(scores)
     max_trimmed_rank = TRIMMED_FRACTION * (1 + 1 / KEEP_EXPONENT)
-    is_kept = ranks >= max_trimmed_rank * rng.random(len(scores)) ** (1 / KEEP_EXPONENT)
-    return [fit_rows(~fold & is_kept) for fold in folds]
+    return ranks >= max_trimmed_rank * rng.random(len(scores)) ** (1 / KEEP_EXPONENT)
 
 
 def _score_folds(

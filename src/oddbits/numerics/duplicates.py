@@ -23,7 +23,7 @@ LINK_SURPRISAL = 5.0
 """Once duplicates are detected, a missed link costs more than a false one."""
 COMMON_SIZE_SURPRISAL = 2.0
 """A mean surprisal above this at one rank shows clusters of that size, even if they overlap."""
-PERIPHERAL_SURPRISAL = 1.8
+MAX_OVERLAPPING_SIZE = 8
 MIN_PERIPHERAL_COUNT = 30
 MIN_GAP_RATIO = 1.1
 MIN_PREVALENCE = 0.1
@@ -61,8 +61,7 @@ def find_near_duplicates(points: Array, continuous: Array | None = None) -> Arra
     # Clusters that overlap in the dense center are still apart where the threshold is decided.
     peripheral = surprisals[np.argsort(-outer_distances)[: len(surprisals) // 6]]
     if len(peripheral) >= MIN_PERIPHERAL_COUNT:
-        means = peripheral.mean(0)
-        is_common_size |= means > max(PERIPHERAL_SURPRISAL, 2 * np.median(means[:16]))
+        is_common_size |= _find_peaks(peripheral, 0.6) & _find_peaks(surprisals, 0)
     if (
         np.mean(surprisals.max(1) == DETECTION_SURPRISAL) < MIN_PREVALENCE
         and not is_common_size.any()
@@ -90,6 +89,17 @@ def merge_groups(groups: Array, pairs: Array) -> Array:
     labels, indices = np.unique(groups, return_inverse=True)
     graph = coo_array((np.ones(len(pairs)), tuple(indices[pairs].T)), (len(labels), len(labels)))
     return connected_components(graph, directed=False)[1][indices]
+
+
+def _find_peaks(surprisals: Array, min_excess: float) -> Array:
+    """Return the mask of the small ranks whose mean surprisal stands out from its neighbors'.
+
+    Heavy tails raise the first ranks together, so a peak must also exceed the ranks beside it.
+    """
+    means = np.append(surprisals.mean(0), 0)
+    baselines = np.maximum(np.append(1.25 * means[1], means[:-2]), means[1:]).clip(min=0.9)
+    is_peak = means[:-1] > baselines + max(min_excess, 3 / np.sqrt(len(surprisals)))
+    return is_peak & (np.arange(len(is_peak)) < MAX_OVERLAPPING_SIZE)
 
 
 def _split_blocks(points: Array, rows: Array, rng: np.random.Generator) -> list[Array]:

@@ -16,6 +16,7 @@ from oddbits.pipeline.cross_fit import CrossFitResult
 from oddbits.pipeline.fitted import clip_scores
 
 SCORE_FOLD_COUNT = 5
+MAX_SCREENING_COUNT = 2
 MIN_SCREENED_COUNT = 12
 """With fewer samples, the quiet blocks are too small to fit a score on."""
 
@@ -91,10 +92,15 @@ class ScoreFitter:
         if self.score.requires_fit and len(self.order) >= MIN_SCREENED_COUNT:
             scores = clip_scores(self.fit(mask)(self.cross_fit.evidence))
             mask = self._expand_mask(select_quiet_blocks(scores[self.order]))
-        scores = self.compute_scores(mask, is_linear=True)
         segments = self.cross_fit.held_out.segments
         codes = None if segments is None else factorize_segments(segments[self.order])[1]
-        return self._expand_mask(find_outlying_in_segments(scores[self.order], codes))
+        for _ in range(MAX_SCREENING_COUNT):  # A stray in a quiet block hides the others.
+            scores = self.compute_scores(mask, is_linear=True)[self.order]
+            is_outlying = self._expand_mask(find_outlying_in_segments(scores, codes))
+            if not (self.score.requires_fit and (mask & is_outlying).any()):
+                break
+            mask = mask & ~is_outlying
+        return is_outlying
 
     @property
     def is_steady(self) -> Array:

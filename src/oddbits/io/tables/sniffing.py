@@ -81,10 +81,11 @@ def _score_separator(
     value_fraction = sum(map(is_value, cells)) / len(cells)
     consistency = min(measure_consistency(layout), 0.9)
     if block.width == 1:
-        # Numbers below a single name are one column, even if they hold commas.
+        # Values below a single name are one column, even if they hold commas or a time of day.
         is_named = has_header and not re.search(r"[,\d]", layout.names[0])
-        is_numeric = is_named and value_fraction == 1 and not re.search(r"[;\t| ]\d", cells[0])
-        consistency = 1 if is_numeric else consistency / 2
+        has_several_values = re.search(r"[;\t|]\d|^[^:]* \d[^:]*$", cells[0])
+        is_one_column = is_named and value_fraction == 1 and not has_several_values
+        consistency = 1.25 if is_one_column else consistency / 2
     elif separator == " " and value_fraction <= 0.5 and '" "' not in lines[0]:
         is_table = has_header and block.column_types and block.width > 2
         consistency *= 0.6 if is_table else 0  # Prose has spaces too.
