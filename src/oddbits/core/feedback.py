@@ -33,6 +33,8 @@ class FeedbackAdapter:
     """Whether the features are finite and comparable as they are, so none is standardized."""
     noise_level: ClassVar[float] = 0.0
     """The number of standard deviations below which a feature counts as 0."""
+    variant_tolerance: ClassVar[float] = 0.0
+    """The magnitude of a standardized feature that is noise in a variant of an accepted sample."""
 
     kind: Any
 
@@ -43,10 +45,12 @@ class FeedbackAdapter:
     @staticmethod
     def create(kind: Kind) -> FeedbackAdapter:
         """Return the adapter of `kind`, or the default one if it has none."""
-        if (name := kind.variant or kind.name) not in ADAPTERS:
+        for name in filter(None, (kind.variant, kind.name)):
             with suppress(ModuleNotFoundError):
                 import_module(f"oddbits.kinds.{name}.feedback")
-        return (ADAPTERS.get(name) or FeedbackAdapter)(kind)
+            if name in ADAPTERS:
+                return ADAPTERS[name](kind)
+        return FeedbackAdapter(kind)
 
     def read_records(
         self, data: Any, options: ReadOptions, result: Result, indices: Array

@@ -42,3 +42,22 @@ def test_each_excerpt_is_one_known_outlier():
     assert detector.fitted_.feedback.compute_recalls()[0.01] == 1
     reasons = detector.assess(create_series(3, a=5)).reason[INCIDENT]
     assert any(reason.startswith("resembles known outlier") for reason in reasons)
+
+
+def test_an_incident_is_accepted_in_one_series_of_a_fleet(tmp_path):
+    def create_fleet(seed, count, **shifts):
+        parts = {"db": create_series(seed, count, **shifts), "web": create_series(seed + 1, count)}
+        return pd.concat(rows.assign(host=name) for name, rows in parts.items()).sort_index()
+
+    training, accepted = create_fleet(0, 600), create_fleet(2, 330, c=8)
+    base, path = Detector(kind="series", segment="host").fit(training), tmp_path / "marks.jsonl"
+    rows = np.flatnonzero((accepted["host"] == "db") & (accepted.index >= INCIDENT.start))
+    write_marks(path, base, accepted, "fine", [rows])
+    outliers = create_fleet(4, 330, a=5)
+    detector = Detector(kind="series", segment="host").fit(
+        training, outliers=outliers, feedback=path
+    )
+    assert base.assess(accepted).flagged[rows].any()
+    assert not detector.assess(accepted).flagged[rows].any()
+    reasons = detector.assess(create_fleet(6, 330, a=5)).reason
+    assert any(reason.startswith("resembles known outlier") for reason in reasons)

@@ -111,3 +111,17 @@ def test_invalid_feedback_is_rejected_with_its_cause(tmp_path):
     (tmp_path / "marks.jsonl").write_text('{"label": "real", "kind": "log", "records": ["a"]}')
     with pytest.raises(OddbitsError, match="has marks of log data"):
         Detector().fit(TRAINING, feedback=tmp_path / "marks.jsonl")
+
+
+@pytest.mark.parametrize("layout", [{"sep": ";", "decimal": ","}, {"header": False}])
+def test_a_mark_keeps_the_meaning_of_its_cells(layout, tmp_path):
+    accepted, (training_path, path) = (
+        create_rows(4, 3, c=7),
+        (tmp_path / "a.csv", tmp_path / "b.csv"),
+    )
+    TRAINING[:120].to_csv(training_path, index=False, **layout)
+    accepted.to_csv(path, index=False, **layout)
+    base = Detector().fit(training_path)
+    write_marks(tmp_path / "marks.jsonl", base, path, "fine")
+    detector = Detector().fit(training_path, feedback=tmp_path / "marks.jsonl")
+    assert (compute_flag_rate(base, path), compute_flag_rate(detector, path)) == (1, 0)

@@ -16,6 +16,7 @@ from oddbits.analysis.summary import FitSummary
 from oddbits.cli import options
 from oddbits.cli.paths import validate_outputs
 from oddbits.cli.terminal import Terminal
+from oddbits.core.progress import warn
 from oddbits.pipeline import fit_detector
 from oddbits.pipeline.feedback.inputs import Feedback
 from oddbits.store import load, save
@@ -49,6 +50,8 @@ def command(
     template = load(like) if like else None
     config, read_options = options.create_fit_arguments(like=template, **values)
     validate_outputs([data, read_options.mate, config.general, outliers, inliers, feedback], output)
+    if template and template.feedback and not (outliers or inliers or feedback):
+        warn(f"{like} learned from feedback, which --like does not copy; pass it again.")
     fitted = fit_detector(data, config, read_options, Feedback(outliers, inliers, feedback))
     if template:
         fitted = replace(fitted, alpha=template.alpha)

@@ -40,18 +40,20 @@ class ImageAdapter(FeedbackAdapter):
         return [_locate_file(x) if isinstance(x, dict) else _to_pixels(x) for x in records]
 
     def compute_features(self, batch: Batch, evidence: Evidence) -> Array:
-        """Return the mean and the mean gradient of each cell of a grid."""
+        """Return the sums of the pixels and of the gradients in each cell of a grid."""
         pixels = self.kind.prepare_batch(batch).astype(np.float32)
         gray = pixels.mean(3, keepdims=True)
         gradients = sum(np.abs(np.diff(gray, axis=i, prepend=gray.take([0], i))) for i in (1, 2))
-        return pool_cells(np.concatenate([pixels, gradients], 3)).reshape(len(batch), -1)
+        return pool_cells(np.concatenate([pixels, gradients], 3), GRID_SIZE, np.add).reshape(
+            len(batch), -1
+        )
 
 
-def pool_cells(planes: Array) -> Array:
-    """Reduce N×H×W×C values to their sums over a grid of at most `GRID_SIZE` cells a side."""
+def pool_cells(planes: Array, grid_size: int, reduction: np.ufunc) -> Array:
+    """Reduce the axes H and W of N×H×W×… values to at most `grid_size` cells each."""
     for axis in (1, 2):
-        starts = np.unique(np.arange(GRID_SIZE) * planes.shape[axis] // GRID_SIZE)
-        planes = np.add.reduceat(planes, starts, axis, np.float64)
+        starts = np.unique(np.arange(grid_size) * planes.shape[axis] // grid_size)
+        planes = reduction.reduceat(planes, starts, axis, np.float64)
     return planes
 
 

@@ -1,12 +1,15 @@
 """Feedback on photos."""
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from oddbits.core.score import Evidence
 from oddbits.core.space import Array, Batch
-from oddbits.kinds.image.feedback import ImageAdapter
+from oddbits.kinds.image.feedback import ImageAdapter, pool_cells
 
-QUANTILES = (1, 0.998, 0.99, 0.95, 0.5)
+SIGMAS = (0, 1, 2.5)
+"""The smoothing scales, in map cells, at which the peak of each map is a feature."""
+GRID_SIZE = 8
 MAP_FLOOR = 0.1
 
 
@@ -14,13 +17,15 @@ class PhotoAdapter(ImageAdapter):
     """A defect is too small to change the pixels of a photo much, so its maps describe it."""
 
     kind_name = "photo"
+    variant_tolerance = 1.5
 
     def compute_features(self, batch: Batch, evidence: Evidence) -> Array:
-        """Return quantiles of each map, and the position of the peak of the first."""
-        if not (keys := sorted(key for key in evidence if key.endswith(".maps"))):
+        """Return the log peaks of each map, and of each cell of a grid over a model's first map."""
+        parts = []
+        for key in sorted(key for key in evidence if key.endswith(".maps")):
+            smoothed = [gaussian_filter(evidence[key], sigma, axes=(2, 3)) for sigma in SIGMAS]
+            cells = pool_cells(smoothed[1][:, 0], GRID_SIZE, np.maximum)
+            parts += [*(maps.max((2, 3)) for maps in smoothed), cells.reshape(len(batch), -1)]
+        if not parts:
             return super().compute_features(batch, evidence)
-        parts = [np.quantile(evidence[key], QUANTILES, (2, 3)) for key in keys]
-        quantiles = np.concatenate(parts, 2).swapaxes(0, 1).reshape(len(batch), -1)
-        maps = evidence[keys[0]][:, 0]
-        peaks = np.unravel_index(maps.reshape(len(batch), -1).argmax(1), maps.shape[1:])
-        return np.column_stack([np.log(quantiles.clip(0) + MAP_FLOOR), *peaks])
+        return np.log(np.hstack(parts, dtype=np.float64).clip(0) + MAP_FLOOR)

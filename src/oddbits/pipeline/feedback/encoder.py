@@ -48,8 +48,13 @@ class PointEncoder(Stored, tag="feedback.encoder"):
         parts = [INDICATOR_SCALE * is_equal, np.zeros((len(features), 1))]
         if self.standardizer:
             values = self.standardizer(features[:, self.numeric_columns])
-            parts[1] = np.arcsinh(values - values.clip(-self.noise_level, self.noise_level))
+            parts[1] = np.arcsinh(remove_noise(values, self.noise_level))
         return np.hstack(parts)
+
+
+def remove_noise(values: Array, level: float) -> Array:
+    """Move each value toward 0 by at most `level`."""
+    return values - values.clip(-level, level)
 
 
 def _replace_missing(values: Array) -> Array:

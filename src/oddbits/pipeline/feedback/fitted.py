@@ -16,7 +16,7 @@ from oddbits.core.space import Array, Batch
 from oddbits.core.stored import Stored
 from oddbits.pipeline.feedback.acceptance import Acceptance
 from oddbits.pipeline.feedback.blend import Blend
-from oddbits.pipeline.feedback.encoder import PointEncoder
+from oddbits.pipeline.feedback.encoder import PointEncoder, remove_noise
 from oddbits.pipeline.feedback.resemblance import Resemblance
 
 BLOCK_SIZE = 4_096
@@ -84,6 +84,7 @@ class FittedFeedback(Stored, tag="feedback"):
         scores, adapter = scores.copy(), FeedbackAdapter.create(kind)
         for rows in split_rows(np.flatnonzero(scores > self.acceptance.median_score)):
             points = self.compute_points(kind, chunk.batch[rows], select_rows(evidence, rows))
+            points = remove_noise(points, adapter.variant_tolerance)
             unseen_values = adapter.describe_unseen_values(chunk, rows)
             scores[rows] = self.acceptance.lower_scores(scores[rows], points, unseen_values)
         return scores

@@ -13,7 +13,7 @@ from oddbits.core.segments import encode_segments, factorize_segments
 from oddbits.core.space import Array
 from oddbits.pipeline.feedback.acceptance import Acceptance
 from oddbits.pipeline.feedback.blend import Blend
-from oddbits.pipeline.feedback.encoder import PointEncoder
+from oddbits.pipeline.feedback.encoder import PointEncoder, remove_noise
 from oddbits.pipeline.feedback.fitted import (
     MATCH_RATIO,
     RECALL_ALPHAS,
@@ -210,11 +210,12 @@ class FeedbackFitter:
         if not len(rows := np.flatnonzero(scores > median_score)):
             return None
         samples, evidence = samples.select(rows), select_rows(evidence, rows)
+        denoise = partial(remove_noise, level=self._adapter.variant_tolerance)
         return Acceptance.fit(
-            self._feedback.compute_points(fitted.kind, samples.batch, evidence),
+            denoise(self._feedback.compute_points(fitted.kind, samples.batch, evidence)),
             scores[rows],
             samples.unseen_values.tolist(),
-            self._reference_points,
-            self._outlier_points if self.inputs.outliers else None,
+            denoise(self._reference_points),
+            denoise(self._outlier_points) if self.inputs.outliers else None,
             median_score,
         )
