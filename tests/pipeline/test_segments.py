@@ -227,7 +227,7 @@ def generate_kind(kind, count, seed, names, directory):
     for path, pixels in zip(paths, values, strict=True):
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels[..., 0]).save(path)
-    return paths, {"segment": "directory", "model": "mixture"}
+    return paths, {"segment": "directory", "model": "mixture", "method": "likelihood"}
 
 
 @pytest.mark.parametrize("kind", ["embedding", "text", "log", "image"])
