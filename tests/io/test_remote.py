@@ -254,6 +254,7 @@ def test_sqlite(expected, orders, monkeypatch, capsys):
         (["postgresql://user:s3cr@127.0.0.1:1/db", "--query=1", "--step=1m"], "Prometheus"),
         (["mysql://user:s3cr@127.0.0.1:1/db", "--query=1"], "cannot read mysql://"),
         (["s3://key:s3cr/t@bucket/key"], "AWS_SECRET_ACCESS_KEY"),
+        (["sqlite:///db", "--outliers=sqlite:///db", "--query=1"], "the same data"),
         (["rows.csv", "--query=1"], "applies only to the URL"),
         (["rows.csv", "postgresql://user:s3cr@127.0.0.1:1/db"], "extra argument"),
         (["rows.csv", "--like", "postgresql://user:s3cr@127.0.0.1:1/db"], "not with postgresql"),

@@ -162,7 +162,8 @@ def warn_of_segment_changes(segmentation: Segmentation | None, result: Result) -
 def describe_segments(segmentation: Segmentation, alpha: float) -> list[str]:
     """Return the sentences of the fit summary."""
     count, columns = len(segmentation.names), format_segments(segmentation.columns)
-    lines = [f"The false-alarm rate holds in each of {count:,} segments, by {columns}."]
+    names = format_segments(segmentation.names)
+    lines = [f"The false-alarm rate holds in each of {count:,} segments, by {columns}: {names}."]
     if len(small := np.flatnonzero(alpha * (segmentation.calibration_counts + 1) < 1)):
         names = format_segments(segmentation.names[code] for code in small)
         lines.append(

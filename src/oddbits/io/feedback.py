@@ -15,6 +15,7 @@ from typing import Any, Literal, get_args
 
 from oddbits.core.errors import OddbitsError
 from oddbits.core.feedback import Record
+from oddbits.io.urls import reject_url
 
 Label = Literal["real", "fine"]
 
@@ -60,6 +61,7 @@ class FeedbackFile:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        reject_url(path, "the feedback file")
         self.path, self._lock = Path(path), threading.Lock()
         self._actions: dict[str, list[Mark]] = {}
         self._labels: dict[str, Label] = {}

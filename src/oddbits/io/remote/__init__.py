@@ -88,7 +88,10 @@ def download_arguments(
 
 def validate_query(options: QueryOptions, locations: list[Any]) -> None:
     """Raise `OddbitsError` unless the `locations` of a call support and have their `options`."""
-    schemes = {get_scheme(url) for url in map(get_url, locations) if url}
+    urls = list(filter(None, map(get_url, locations)))
+    schemes = set(map(get_scheme, urls))
+    if any(urls.count(url) > 1 and get_scheme(url) not in OBJECT_SCHEMES for url in urls):
+        raise OddbitsError("one query would give two inputs the same data; save one to a file")
     for scheme in schemes - {*OBJECT_SCHEMES, *SQL_SCHEMES, *HTTP_SCHEMES}:
         raise OddbitsError(
             f"cannot read {scheme}://; a URL starts with s3://, gs://, az://, postgresql://, "

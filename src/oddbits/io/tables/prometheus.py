@@ -28,7 +28,7 @@ HEAD_SIZE = 512
 _SIGNATURE = re.compile(
     rb'[^{\[]{0,3}\{("status":"error","errorType":"(bad_data|execution)"|'
     rb'("\w+":("\w+"|false|true),)*'
-    rb'"data":\{"(resultType":"(matrix|vector)"|result":\[\{"metric"))'
+    rb'"data":\{"(resultType":"(matrix|vector)"|result":\[\{"(metric"|values":\[\[\d)))'
 )
 
 
