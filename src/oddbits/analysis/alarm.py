@@ -71,6 +71,8 @@ class Alarm:
     """The channels, templates or sessions of the incident so far."""
     event_number: int
     """The `Event.number` of the incident, which a reminder shares with the first alarm."""
+    segment: str | None = None
+    """The segment of the incident. In a fleet, `index` and `start` count only its rows."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the values that the command prints as a line of JSON."""

@@ -9,7 +9,8 @@ from pathlib import Path
 import polars as pl
 
 from oddbits.cli.writers import ResultWriter, open_journal, open_result_file
-from oddbits.core.events import EVENT_COLUMNS, Event
+from oddbits.core.event_groups import group_events
+from oddbits.core.events import EVENT_COLUMNS, Event, EventPolicy
 from oddbits.core.result import Result
 from oddbits.core.segment_events import SegmentEventMerger
 from oddbits.io.files import is_pipe
@@ -22,21 +23,26 @@ def open_event_file(path: Path, is_live: bool) -> Iterator[Callable[[Result], No
     The finished file has one row for each event. Until then, if the input `is_live`, `path` is a
     journal with one row when an event opens and another when it closes.
     """
-    merger = SegmentEventMerger()
+    merger, policy = SegmentEventMerger(), EventPolicy()
+    closed: list[Event] = []
     with ExitStack() as stack:
         final = None if is_live and is_pipe(path) else stack.enter_context(open_result_file(path))
         journal = stack.enter_context(open_journal(path, append=False)) if is_live else None
 
         def write_result(result: Result) -> None:
-            transitions = merger.track_result(result)
+            nonlocal policy
+            transitions, policy = merger.track_result(result), result.event_policy
             if journal:
                 write_events(journal, transitions)
             if final:
-                write_events(final, [event for event in transitions if event.state != "open"])
+                closed.extend(event for event in transitions if event.state != "open")
+                if not policy.group_size:  # Otherwise a later series may join any of them.
+                    write_events(final, closed)
+                    closed.clear()
 
         yield write_result
         if final:
-            write_events(final, merger.close_events())
+            write_events(final, group_events(closed + merger.close_events(), policy))
 
 
 @contextmanager

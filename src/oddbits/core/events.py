@@ -34,6 +34,10 @@ class EventPolicy(NamedTuple):
     """A new key joins an event that gained a key at most this many samples earlier."""
     timeout: float = math.inf
     """If the samples have timestamps, the seconds that replace `gap`."""
+    group_size: int = 0
+    """In a fleet, the fewest series whose events form one event if they start together."""
+    group_window: float = 0.0
+    """The longest interval between those starts, in seconds or in the unit of a numeric time."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class Event:
     reason: str
     """The most frequent reason, or that of the highest score if no reason repeats."""
     keys: tuple[str, ...]
-    """All channels, templates or sessions of the event, in order of appearance."""
+    """All channels, templates or sessions of the event, or the series of a grouped event."""
     state: EventState
     """`open`, `resolved`, or `baseline` if the change lasted and is now the expected level."""
     number: int

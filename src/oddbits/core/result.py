@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from oddbits.core.event_groups import group_events
 from oddbits.core.events import Event, EventPolicy
 from oddbits.core.finding import create_empty_findings
 from oddbits.core.segment_events import SegmentEventMerger
@@ -130,7 +131,7 @@ class Result:
         if self.input_indices is not None and self.time is not None:
             result = self[np.argsort(self.time, kind="stable")]
         events = merger.add_result(result) + merger.close_events()
-        return sorted(events, key=lambda event: event.number)
+        return group_events(events, self.event_policy)
 
     def restore_input_order(self) -> Result:
         """Return the samples in input order, if they were scored in time order instead."""

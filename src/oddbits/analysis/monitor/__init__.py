@@ -3,10 +3,10 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +17,14 @@ from oddbits.analysis.monitor.incidents import Trigger
 from oddbits.analysis.monitor.missing import MissingValueTest, create_silence_trigger, find_silences
 from oddbits.analysis.monitor.scores import MIN_QUIET_LENGTH, ScoreTest
 from oddbits.analysis.monitor.state import SavedState, StateFile, StreamState
+from oddbits.analysis.segments import MAX_NEW_COUNT, describe_new_segments
 from oddbits.core.device import get_device_name, use_device
 from oddbits.core.errors import OddbitsError, validate_integer
 from oddbits.core.events import Event, Flag, create_flags, get_seconds
 from oddbits.core.fingerprint import compute_fingerprint
 from oddbits.core.kind import Chunk
 from oddbits.core.options import ReadOptions
+from oddbits.core.progress import warn
 from oddbits.core.result import Result
 from oddbits.core.space import Array
 from oddbits.io.remote import download_arguments
@@ -45,6 +47,8 @@ class Update(NamedTuple):
     alarms: list[Alarm]
     events: list[Event]
     """The incidents that opened or closed."""
+    new_segments: Sequence[str] = ()
+    """The segments that the training data lacks, at their first appearance."""
 
 
 class Monitor:
@@ -67,13 +71,21 @@ class Monitor:
         self._convert_input, self.device = convert_input, get_device_name()
         self.name, self.silence_timeout = "", fitted.kind.silence_timeout
         feature_count = len(fitted.kind.drift_features)
-        self._recent_count = min(MAX_RECENT_COUNT, 1 + MAX_RECENT_VALUE_COUNT // feature_count)
-        self.fingerprint = compute_fingerprint(
-            fitted.kind, fitted.calibration, fitted.seed, self.run_length, self.adaptive
-        )
+        self.recent_count = min(MAX_RECENT_COUNT, 1 + MAX_RECENT_VALUE_COUNT // feature_count)
+        self.segment: str | None = None
+        series_count = max(len(fitted.kind.segment_timeouts or ()), 1)
+        self._test = ScoreTest(fitted, series_count * self.run_length, self.adaptive)
         self._missing_test = MissingValueTest(fitted)
         self._state_file: StateFile | None = None
         self._set_state(None)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the model and the settings, to which a saved state belongs."""
+        fitted = self.fitted
+        return compute_fingerprint(
+            fitted.kind, fitted.calibration, fitted.seed, self.run_length, self.adaptive
+        )
 
     @property
     def sample_count(self) -> int:
@@ -192,7 +204,8 @@ class Monitor:
         alarms = self._track_incidents(result, features, first_index, found)
         state.last_seconds = float(seconds[-1])
         state.recent = self._extend_recent(result, features, first_index, len(result))
-        return Update(result, alarms, state.incidents.pop_transitions())
+        new_segments = self._find_new_segments(result) if self.segment is None else []
+        return Update(result, alarms, state.incidents.pop_transitions(), new_segments)
 
     def add_silence(self, seconds: float) -> Iterator[Update]:
         """Yield the samples and the alarm that are due after `seconds` without input."""
@@ -230,10 +243,22 @@ class Monitor:
             else:
                 options = ReadOptions(**values)
             for result, features in self.score(data, options):
-                yield self.add_result(result, features)
+                update = self.add_result(result, features)
+                for message in describe_new_segments(update.new_segments):
+                    warn(message)
+                yield update
+
+    def _find_new_segments(self, result: Result) -> list[str]:
+        if not (segmentation := self.fitted.segmentation) or result.segment is None:
+            return []
+        names, reported = result.segment[result.status != "error"], self.state.new_segments
+        if new := set(names.tolist()).difference(segmentation.codes_by_name):
+            new.difference_update(reported)
+        reported += (new_names := sorted(new)[: MAX_NEW_COUNT - len(reported)])
+        return new_names
 
     def _set_state(self, state: StreamState | None) -> None:
-        self._test = ScoreTest(self.fitted, self.run_length, self.adaptive, state)
+        self._test = self._test.create_stream(state)
         self.state = self._test.state
 
     def _track_incidents(
@@ -284,18 +309,20 @@ class Monitor:
             incidents.merger.transitions.append(event.to_event())
         incidents.alarm_indices[event.number] = index
         self.state.alarm_count += 1
+        summary = event.to_event()
         identity = self.name, event.number, index, trigger.start, last.id, last.time, last.reason
         return Alarm(
             *(max(index, 0), max(trigger.start, 0), *description),
             compute_fingerprint(self.fingerprint, identity)[:16],
-            *(last.time, first.time, event.to_event().keys, event.number),
+            *(last.time, first.time, summary.keys, event.number),
+            summary.segment if self.segment is None else self.segment,
         )
 
     def _extend_recent(
         self, result: Result, features: Array, first_index: int, stop: int
     ) -> list[Sample]:
         """Return the recent samples, followed by the last ones of `result[:stop]`."""
-        rows = slice(max(stop - self._recent_count, 0), stop)
+        rows = slice(max(stop - self.recent_count, 0), stop)
         ids = result.id[rows]
         if ids.dtype != object:
             ids = first_index + np.arange(rows.start, stop)
@@ -307,7 +334,7 @@ class Monitor:
             features[rows].tolist(),
             strict=True,
         )
-        return [*self.state.recent, *samples][-self._recent_count :]
+        return [*self.state.recent, *samples][-self.recent_count :]
 
 
 def compute_features(fitted: FittedDetector, chunk: Chunk, result: Result) -> Array:

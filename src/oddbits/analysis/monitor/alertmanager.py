@@ -160,6 +160,7 @@ class AlertSender:
         if alarm.start_time is not None:
             annotations["start_time"] = str(alarm.start_time)
         labels |= {"stream": stream} if stream else {}
+        labels |= {"segment": alarm.segment} if alarm.segment else {}
         return Alert(stream, alarm.event_number, labels, annotations, now)
 
     def _deliver_alerts(self) -> None:

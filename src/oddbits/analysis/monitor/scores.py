@@ -1,6 +1,7 @@
 """Triggers for a rise of the scores, against the calibration or against a moving window."""
 
 import math
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -26,23 +27,32 @@ WINDOW_LAG_SHIFT = 0.15
 
 
 class ScoreTest:
-    """Applies the sequential test to one stream, whose `state` it creates or resumes."""
+    """Applies the sequential test to the stream that `create_stream` selects."""
 
-    def __init__(
-        self, fitted: FittedDetector, run_length: int, adaptive: bool, state: StreamState | None
-    ) -> None:
+    state: StreamState
+
+    def __init__(self, fitted: FittedDetector, run_length: int, adaptive: bool) -> None:
         self._fitted, self._run_length, self._alpha = fitted, run_length, fitted.resolve_alpha()
         self._window_length = max(MIN_WINDOW_LENGTH, math.ceil(WINDOW_FLAG_COUNT / self._alpha))
         self._min_block_length, scores = 1.0, fitted.calibration_statistics["score"]
         if fitted.calibration.scheme == "forward" or fitted.kind.is_stateful:
             ranks = np.sort(scores).searchsorted(scores).astype(np.float64)
             self._min_block_length = estimate_block_length(ranks)
-        window = state.window if state else []
-        if adaptive and not window:
+        self._initial_window: list[list[float]] = []
+        if adaptive:
             rng, strata = np.random.default_rng(fitted.seed), fitted.calibration.strata
-            window = [rng.permutation(s)[: self._window_length].tolist() for s in strata]
-        self.sequential = self._build_test(window)
-        self.state = state or StreamState(self.sequential.create_state(), window=window)
+            self._initial_window = [
+                rng.permutation(s)[: self._window_length].tolist() for s in strata
+            ]
+        self.sequential = self._initial_test = self._build_test(self._initial_window)
+
+    def create_stream(self, state: StreamState | None) -> ScoreTest:
+        """Return the test of a new stream, or of one that resumes from `state`."""
+        test, initial = copy(self), self._initial_test
+        test.sequential = self._build_test(state.window) if state and state.window else initial
+        window = list(map(list, self._initial_window))
+        test.state = state or StreamState(initial.create_state(), window=window)
+        return test
 
     def find_triggers(self, result: Result) -> tuple[Result, list[tuple[int, Trigger]]]:
         """Add the next samples. Return their final result, and each trigger with its index."""

@@ -16,6 +16,8 @@ from filelock import FileLock, Timeout
 
 from oddbits.analysis.alarm import Sample
 from oddbits.analysis.monitor.alertmanager import Alert
+from oddbits.analysis.monitor.fleet_clock import FleetClock
+from oddbits.analysis.monitor.fleet_incidents import FleetIncidents
 from oddbits.analysis.monitor.incidents import IncidentTracker
 from oddbits.calibration.sequential import SequentialState
 from oddbits.core.errors import OddbitsError
@@ -46,6 +48,12 @@ class StreamState:
     """The score and size of each sample that has not yet entered `window`."""
     stream_state: dict[str, Any] = field(default_factory=dict)
     """`ReadOptions.stream_state`."""
+    new_segments: list[str] = field(default_factory=list)
+    """The segments that have been reported as absent from the training data."""
+    series: dict[str, StreamState] = field(default_factory=dict)
+    """In a fleet, the state of each series. The fields below are also for a fleet only."""
+    clock: FleetClock = field(default_factory=FleetClock)
+    fleet_incidents: FleetIncidents = field(default_factory=FleetIncidents)
 
 
 @dataclass

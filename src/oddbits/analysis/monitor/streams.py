@@ -10,6 +10,7 @@ from typing import Any
 
 from oddbits.analysis.monitor import DEFAULT_RUN_LENGTH, Monitor, Update
 from oddbits.analysis.monitor.alertmanager import AlertSender
+from oddbits.analysis.monitor.fleet import create_monitor
 from oddbits.analysis.monitor.state import SavedState, StateFile
 from oddbits.core.errors import OddbitsError
 from oddbits.pipeline import FittedDetector
@@ -35,7 +36,7 @@ class MonitorSettings:
     alertmanager_url: str | None = field(default=None, repr=False)
 
     def create_monitor(self, fitted: FittedDetector) -> Monitor:
-        monitor = Monitor(fitted, self.run_length, self.adaptive)
+        monitor = create_monitor(fitted, self.run_length, self.adaptive)
         if self.silence_timeout is not None:
             monitor.silence_timeout = self.silence_timeout
         return monitor

@@ -1,6 +1,7 @@
 __lazy_modules__ = [
     "oddbits.analysis.monitor",
     "oddbits.analysis.monitor.streams",
+    "oddbits.analysis.segments",
     "oddbits.cli.events",
     "oddbits.cli.paths",
     "oddbits.cli.polling",
@@ -22,6 +23,7 @@ import click
 
 from oddbits.analysis.monitor import Update
 from oddbits.analysis.monitor.streams import MonitorSettings, StreamSet
+from oddbits.analysis.segments import describe_new_segments
 from oddbits.cli import options
 from oddbits.cli.events import open_event_journal
 from oddbits.cli.paths import validate_outputs, validate_stdout
@@ -76,6 +78,8 @@ def command(
 
     def report_update(name: str, update: Update) -> None:
         write_events(update.events, name)
+        for message in describe_new_segments(update.new_segments):
+            terminal.warn(message)
         if lines := "".join(f"{json.dumps(alarm.to_dict())}\n" for alarm in update.alarms):
             terminal.write_stdout(lines.encode())
             if terminal.stdout_error:  # The state is not saved, so the next run repeats the alarm.

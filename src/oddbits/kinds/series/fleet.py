@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from oddbits.core.events import EventPolicy
 from oddbits.core.kind import Chunk, Corruption, TrainingSet
 from oddbits.core.options import ReadOptions
 from oddbits.core.progress import WarningCollector, use_reporter
@@ -32,6 +33,9 @@ from oddbits.kinds.series.rows import RowReader, Rows
 COALESCED_VALUE_COUNT = 2**20
 """Each call of an encoder has a fixed cost, so this many interleaved values are read at once."""
 CORRUPTED_SERIES_COUNT = 4
+MIN_GROUP_SIZE, GROUP_STEPS = 3, 4
+SERIES_PER_CHANCE_EVENT = 50
+"""A group needs one more event for each this many series, since false alarms coincide too."""
 
 type Streams = dict[str, SeriesStream | NewSeriesStream]
 
@@ -65,6 +69,13 @@ class Fleet(Series, tag="kind.series.fleet"):
                 block = slice(start, start + length)
                 part = rows.select(start, start + length)
                 yield self._build_fleet_chunk(part, batch[block], encoders[block])
+
+    @cached_property
+    def event_policy(self) -> EventPolicy:  # type: ignore[override]
+        return Series.event_policy._replace(
+            group_size=MIN_GROUP_SIZE + len(self.encoders) // SERIES_PER_CHANCE_EVENT,
+            group_window=GROUP_STEPS * (self.encoder.clock.step or 0),
+        )
 
     @cached_property
     def segment_timeouts(self) -> Mapping[str, float | None]:
