@@ -1,6 +1,6 @@
 """The scikit-learn estimator."""
 
-__lazy_modules__ = ["oddbits.analysis.monitor"]
+__lazy_modules__ = ["oddbits.analysis.monitor", "oddbits.analysis.monitor.fleet"]
 
 import os
 import warnings
@@ -28,6 +28,7 @@ from oddbits.analysis.compare import (
 from oddbits.analysis.diagnose import Diagnosis, diagnose_dataset
 from oddbits.analysis.drift import DEFAULT_LEVEL, Drift, detect_drift
 from oddbits.analysis.monitor import Monitor
+from oddbits.analysis.monitor.fleet import create_monitor
 from oddbits.analysis.segments import warn_of_segment_changes
 from oddbits.analysis.summary import TOP_SAMPLE_COUNT, FitSummary, ScoreSummary, describe_alpha
 from oddbits.calibration.decision import DecisionRule
@@ -355,7 +356,7 @@ class Detector(OutlierMixin, BaseEstimator):
         """
         # The copy keeps the monitor on this fit if the detector is fitted again.
         prepare_input = copy(self)._prepare_samples
-        monitor = Monitor(self._fitted_with_alpha, run_length, adaptive, prepare_input)
+        monitor = create_monitor(self._fitted_with_alpha, run_length, adaptive, prepare_input)
         if state is not None:
             monitor.restore(state)
         return monitor

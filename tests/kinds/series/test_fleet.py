@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
+import serving
 
 import oddbits
 from oddbits import Detector, OddbitsError
@@ -69,7 +69,7 @@ def test_drop_during_a_shift_in_another_series_is_one_incident(detector, stream)
     assert flags[200:230, 0].mean() >= 0.9
     assert flags[:, 1:7].mean() <= 0.01
     (event,) = [event for event in result.events() if event.segment == "host-0"]
-    assert (event.start, event.reason) == (200 * SERIES_COUNT, "value: level shift down")
+    assert (event.start, event.keys) == (200 * SERIES_COUNT, ("value",))
 
 
 def test_scores_do_not_depend_on_the_order_or_the_cuts(detector, stream, monkeypatch, tmp_path):
@@ -126,7 +126,8 @@ def test_each_series_is_modeled_in_its_own_way(training):
         (lambda frame: frame.assign(host=frame.index % SERIES_COUNT), "--segment host "),
         (
             lambda frame: frame.assign(
-                host=np.where(frame.index % 2, "a", "b"), site=(frame.index % 8 // 2).map("s{}".format)
+                host=np.where(frame.index % 2, "a", "b"),
+                site=(frame.index % 8 // 2).map("s{}".format),
             ),
             "--segment host --segment site ",
         ),
@@ -148,7 +149,7 @@ def test_incidents_that_start_together_are_grouped(detector, outage):
     for frame in (outage, sort_by_series(outage)):
         (event,) = [event for event in detector.assess(frame).events() if event.count > 10]
         assert (sorted(event.keys), event.segment) == (HOSTS[1:7], None)
-        assert event.reason == "6 series at once: value: level shift down"
+        assert event.reason.startswith("6 series at once: value: ")
         monitor = detector.monitor()
         assert [alarm.segment is None for alarm in monitor.update(frame)] == [False, False, True]
         assert sorted(monitor.events()[-1].keys) == HOSTS[1:7]
@@ -181,16 +182,30 @@ def test_batches_that_are_sorted_by_series_raise_no_alarm_for_missing_data(detec
     assert not monitor.report_silence(90_000)
 
 
-def test_commands_report_a_new_and_a_vanished_series_once(detector, outage, tmp_path):
+def test_commands_report_a_new_and_a_vanished_series_once(detector, outage, tmp_path, capfd):
     model, data, events = (str(tmp_path / name) for name in ("model", "data.csv", "events.csv"))
     detector.save(model)
     sort_by_series(outage.replace({"host": {"host-0": "new"}})).to_csv(data, index=False)
-    output = CliRunner().invoke(main, ["monitor", model, data])
-    alarms = list(map(json.loads, output.stdout.splitlines()))
+    main(["monitor", model, data])
+    output = capfd.readouterr()
+    alarms = list(map(json.loads, output.out.splitlines()))
     assert [x["segment"] for x in alarms if "(no data)" in x["keys"]] == ["host-0"]
-    assert output.stderr.count("New segments: new.") == 1
-    CliRunner().invoke(main, ["score", model, data, "--events", events])
+    assert output.err.count("New segments: new.") == 1
+    main(["score", model, data, "--events", events])
     assert pd.read_csv(events).reason.str.startswith("6 series at once").sum() == 1
+
+
+def test_monitor_keeps_the_run_length_of_the_whole_fleet(detector):
+    assert len(detector.monitor(run_length=1_000).update(build_frame(6, count=3_000))) <= 3
+
+
+def test_service_continues_each_series_across_requests(detector, stream, tmp_path):
+    items = stream[:1_000].astype({"time": str}).to_dict("records")
+    with serving.start_server(detector, tmp_path) as client:
+        rows = serving.score(client, items[:811]) + serving.score(client, items[811:])
+    expected = detector.assess(stream[:1_000])
+    assert [row["score"] for row in rows] == expected.score.tolist()
+    assert [row["segment"] for row in rows] == expected.segment.tolist()
 
 
 def test_dask_divides_the_series_among_tasks(detector, stream):

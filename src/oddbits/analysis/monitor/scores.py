@@ -24,6 +24,9 @@ WINDOW_STEP = 100
 """The number of samples between updates of the adaptive threshold."""
 WINDOW_LAG_SHIFT = 0.15
 """The standard deviations by which drifting scores may exceed the window, which lags behind."""
+FLEET_BLOCK_LENGTH = 128.0
+"""The calibration rows of a fleet are too far apart to show their dependence. This length also
+covers the error of each series' calibration, which persists."""
 
 
 class ScoreTest:
@@ -38,6 +41,8 @@ class ScoreTest:
         if fitted.calibration.scheme == "forward" or fitted.kind.is_stateful:
             ranks = np.sort(scores).searchsorted(scores).astype(np.float64)
             self._min_block_length = estimate_block_length(ranks)
+        if fitted.kind.segment_timeouts:
+            self._min_block_length = max(self._min_block_length, FLEET_BLOCK_LENGTH)
         self._initial_window: list[list[float]] = []
         if adaptive:
             rng, strata = np.random.default_rng(fitted.seed), fitted.calibration.strata

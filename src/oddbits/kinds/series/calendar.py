@@ -113,7 +113,8 @@ class Calendar(Stored, tag="series.calendar"):
         times, state[0] = ticks.times + offsets, offsets[-1]
         if self.step > HOUR or all(cycle.name != "day" for cycle in self.cycles):
             return self._sum_effects(times)
-        means, spreads = np.stack([self._sum_effects(times + shift) for shift in SHIFTS], axis=1)
+        effects = self._sum_effects(np.add.outer(SHIFTS, times).ravel())
+        means, spreads = (array.reshape(len(SHIFTS), *values.shape) for array in effects)
         errors = (values - means) / (spreads * self.noise_scale)
         shifts, rows = select_shifts(errors, self.step / SHIFT_MEMORY, state[1:]), range(len(times))
         return means[shifts, rows], spreads[shifts, rows]

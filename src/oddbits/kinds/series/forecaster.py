@@ -12,7 +12,7 @@ from oddbits.core.stored import Stored
 from oddbits.kinds.series.calendar import HOUR, Calendar
 from oddbits.kinds.series.clock import Ticks
 from oddbits.kinds.series.kernel import REGRESSOR_COUNT, run_autoregression
-from oddbits.kinds.series.season import Season
+from oddbits.kinds.series.season import Season, find_period
 
 FOLD_COUNT = 5
 MIN_RIDGE_PENALTY = 20.0
@@ -112,17 +112,23 @@ def fit_seasons(values: Array, ticks: Ticks, step_seconds: float | None) -> Seas
     def compute_error(fit: SeasonalFit) -> float:
         return np.nansum(np.abs(values - fit.forecasts.seasonal) / (1 - fit.leverage))
 
-    no_season = None, np.zeros(values.shape[1])
-    alone = predict(None, *(Season.fit(ticks.positions, values) or no_season))
+    def fit_alone() -> SeasonalFit:
+        no_season = None, np.zeros(values.shape[1])
+        return predict(None, *(Season.fit(ticks.positions, values, period) or no_season))
+
+    period = find_period(ticks.positions, values)
     if not step_seconds or not (calendar_fit := Calendar.fit(ticks, values, step_seconds)):
-        return alone
+        return fit_alone()
     calendar, leverage = calendar_fit
     fit = predict(calendar, None, leverage.clip(max=MAX_LEVERAGE))
-    season = alone.forecaster.season
-    is_unaligned = season and round(step_seconds * season.period) % HOUR
-    if is_unaligned and compute_error(alone) < MAX_ERROR_RATIO * compute_error(fit):
-        return alone
-    if season_fit := Season.fit(ticks.positions, values - fit.forecasts.seasonal):
+    if period and round(step_seconds * period) % HOUR:
+        alone = fit_alone()
+        if alone.forecaster.season and compute_error(alone) < MAX_ERROR_RATIO * compute_error(fit):
+            return alone
+    residuals = values - fit.forecasts.seasonal
+    if season_fit := Season.fit(
+        ticks.positions, residuals, find_period(ticks.positions, residuals)
+    ):
         return predict(calendar, season_fit[0], (leverage + season_fit[1]).clip(max=MAX_LEVERAGE))
     return fit
 

@@ -92,12 +92,12 @@ def compute_quantile(values: Array, fraction: float) -> Array:
     >>> compute_quantile(np.array([[1.0, np.nan], [np.nan, np.nan], [4.0, np.nan]]), 0.5)
     array([2.5, nan])
     """
-    ordered = np.sort(values, axis=0)
-    ranks = fraction * (np.count_nonzero(~np.isnan(values), axis=0, keepdims=True) - 1).clip(min=0)
-    lower, upper = (
-        np.take_along_axis(ordered, indices.astype(int), 0) for indices in (ranks, np.ceil(ranks))
-    )
-    return (lower + ranks % 1 * (upper - lower))[0]
+    ordered = values.reshape(len(values), -1).T.copy()
+    ordered.sort()
+    ranks = fraction * np.maximum(len(values) - 1 - np.isnan(ordered).sum(axis=1), 0)
+    columns, indices = np.arange(len(ordered)), ranks.astype(int)
+    lower, upper = ordered[columns, indices], ordered[columns, indices + (ranks > indices)]
+    return (lower + (ranks - indices) * (upper - lower)).reshape(values.shape[1:])[()]
 
 
 def _build_grid(cycles: Array, bins: Array, bin_count: int, values: Array) -> tuple[Array, Array]:

@@ -55,12 +55,14 @@ class Season(Stored, tag="series.season"):
     """C weights that combine the channels into one seasonal signal with unit noise variance."""
 
     @classmethod
-    def fit(cls, positions: Array, values: Array) -> tuple[Self, Array] | None:
+    def fit(
+        cls, positions: Array, values: Array, period: float | None
+    ) -> tuple[Self, Array] | None:
         """Fit on N×C standardized values. Also return the leverage of each channel.
 
-        Returns None if no period is significant.
+        Returns None if `period`, which is from `find_period`, is None or not significant.
         """
-        if not (period := find_period(positions, values)):
+        if not period:
             return None
         bin_count = _count_bins(period)
         bins = _find_bins(positions, period, bin_count)
@@ -116,10 +118,7 @@ def find_period(positions: Array, values: Array) -> float | None:
     best_period, max_error = None, MAX_UNEXPLAINED_FRACTION * total
     for period in dict.fromkeys(_propose_periods(positions, values)):
         if 2 <= period <= span / MIN_CYCLE_COUNT:
-            halves = np.array(_average_halves(positions, values, period))
-            other_half = 1 - _find_parities(positions, period)
-            predictions = halves[other_half, _find_bins(positions, period, halves.shape[1])]
-            error = np.nansum((values - predictions) ** 2)
+            error = np.nansum((values - _predict_halves(positions, values, period)) ** 2)
             is_safe = span >= MIN_SAFE_CYCLE_COUNT * period
             if error < max_error and (is_safe or error < total / 2):
                 best_period, max_error = period, MIN_IMPROVEMENT * error
@@ -168,23 +167,26 @@ def _find_bins(positions: Array, period: float, bin_count: int) -> Array:
     return np.rint(positions % period * (bin_count / period)).astype(np.int64) % bin_count
 
 
-def _find_parities(positions: Array, period: float) -> Array:
-    return (positions // period % 2).astype(np.int64)
+def _predict_halves(positions: Array, values: Array, period: float) -> Array:
+    """Predict the even cycles by the profile of the odd ones, and the reverse.
 
-
-def _average_halves(positions: Array, values: Array, period: float) -> list[Array]:
-    """Return the profile of the even cycles and that of the odd cycles."""
-    masks = (_find_parities(positions, period) == parity for parity in (0, 1))
-    return [_average_bins(positions[mask], values[mask], period) for mask in masks]
-
-
-def _average_bins(positions: Array, values: Array, period: float) -> Array:
-    """Return the mean of each phase bin and channel. Empty bins are interpolated."""
-    bin_count = _count_bins(period)
-    bins, means = _find_bins(positions, period, bin_count), np.zeros((bin_count, values.shape[1]))
+    A profile is the mean of each phase bin and channel. Empty bins are interpolated.
+    """
+    bin_count, cycles = _count_bins(period), np.floor(positions / period)
+    bins = np.rint((positions - cycles * period) * (bin_count / period)).astype(np.int64)
+    cells = np.where(bins == bin_count, 0, bins) + bin_count * (cycles.astype(np.int64) & 1)
+    means = np.zeros((2, bin_count, values.shape[1]))
     for index, channel in enumerate(values.T):
-        counts = np.bincount(bins, ~np.isnan(channel), bin_count)
-        if len(filled := np.flatnonzero(counts)):
-            averages = np.bincount(bins, np.nan_to_num(channel))[filled] / counts[filled]
-            means[:, index] = np.interp(np.arange(bin_count), filled, averages, period=bin_count)
-    return means
+        is_observed = ~np.isnan(channel)
+        counts, totals = (
+            np.bincount(cells, weights, 2 * bin_count).reshape(2, -1)
+            for weights in (is_observed, np.where(is_observed, channel, 0))
+        )
+        means[:, :, index] = totals / counts.clip(min=1)
+        for half in (0, 1):
+            if 0 < len(filled := np.flatnonzero(counts[half])) < bin_count:
+                averages = means[half, filled, index]
+                means[half, :, index] = np.interp(
+                    np.arange(bin_count), filled, averages, period=bin_count
+                )
+    return means[::-1].reshape(2 * bin_count, -1)[cells]
