@@ -29,7 +29,8 @@ from oddbits.server.app import create_app
 from oddbits.server.settings import Settings
 
 rows = pd.read_csv(sys.argv[2]).to_dict("records")
-with TestClient(create_app(Settings(Path(sys.argv[1])), lambda *_: None), "http://localhost") as client:
+app = create_app(Settings(Path(sys.argv[1])), lambda *_: None)
+with TestClient(app, "http://localhost") as client:
     for start in range(0, len(rows), 10_000):
         client.post("/v1/score", json={"items": rows[start : start + 10_000]}).raise_for_status()
 print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])

@@ -9,7 +9,7 @@ import serving
 
 import oddbits
 from oddbits import Detector, OddbitsError
-from oddbits.cli import main
+from oddbits.cli import run
 from oddbits.kinds.series import fleet
 
 SERIES_COUNT, TRAINING_COUNT, STREAM_COUNT = 8, 600, 360
@@ -186,12 +186,12 @@ def test_commands_report_a_new_and_a_vanished_series_once(detector, outage, tmp_
     model, data, events = (str(tmp_path / name) for name in ("model", "data.csv", "events.csv"))
     detector.save(model)
     sort_by_series(outage.replace({"host": {"host-0": "new"}})).to_csv(data, index=False)
-    main(["monitor", model, data])
+    run(["monitor", model, data])
     output = capfd.readouterr()
     alarms = list(map(json.loads, output.out.splitlines()))
     assert [x["segment"] for x in alarms if "(no data)" in x["keys"]] == ["host-0"]
     assert output.err.count("New segments: new.") == 1
-    main(["score", model, data, "--events", events])
+    run(["score", model, data, "--events", events])
     assert pd.read_csv(events).reason.str.startswith("6 series at once").sum() == 1
 
 
