@@ -6,7 +6,7 @@ to the signature of `Detector`. The command line and the model file derive their
 
 # ruff: noqa: RUF009  (`declare_option` returns a field)
 
-__lazy_modules__ = ["numpy"]
+__lazy_modules__ = ["numpy", "oddbits.core.space"]
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -19,6 +19,8 @@ from oddbits.core.errors import OddbitsError, validate_integer
 from oddbits.core.space import Array
 
 DateOrder = Literal["day-first", "month-first", "year-first"]
+type MaskArray = Array
+"""An alias is evaluated lazily, so the command line reads the fields without importing NumPy."""
 
 _KEYWORDS = {"time": ("order", "none"), "batch": ("file", "none")}
 """The values that name no column, and so apply to every kind."""
@@ -68,7 +70,7 @@ class FitOptions:
     batch: str | None = declare_option("COLUMN", "What drift compares; or 'file' or 'none'.")
     session: str | None = declare_option("PATTERN", "A log's session id: a regex or a field.")
     size: int | None = declare_option("PIXELS", "The model's longer image side.")
-    mask: Path | Array | None = declare_option("IMAGE", "White where photos are inspected.")
+    mask: Path | MaskArray | None = declare_option("IMAGE", "White where photos are inspected.")
     sample: int | None = declare_option("N", "Use at most N random samples.")
 
 
