@@ -92,7 +92,7 @@ class WeightsReference(Stored, tag="weights-reference"):
         """Yield a directory of the hashed files, and raise a failure to load as `OddbitsError`."""
         directory, names = self.find_files()
         with ExitStack() as stack:
-            stack.enter_context(wrap_load_errors(directory))
+            stack.enter_context(_wrap_load_errors(directory))
             if names != _list_files(directory, self.file_patterns):
                 # The libraries would read the other files, which could change the embeddings.
                 copy = Path(stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)))
@@ -101,10 +101,6 @@ class WeightsReference(Stored, tag="weights-reference"):
                     (directory / name).copy(copy / name)
                 directory = copy
             yield directory
-
-    def find_directory(self) -> Path:
-        """Return the directory that holds the hashed files."""
-        return self.find_files()[0]
 
     def find_files(self) -> tuple[Path, list[str]]:
         """Return a directory, and the names of its files that have the stored digest.
@@ -171,7 +167,7 @@ def load_tokenizer(directory: Path) -> Any:
 
 
 @contextmanager
-def wrap_load_errors(directory: Path) -> Iterator[None]:
+def _wrap_load_errors(directory: Path) -> Iterator[None]:
     """Load silently under torch's default settings, and raise any failure as `OddbitsError`."""
     try:
         with _silence_libraries(), isolate_torch():
