@@ -15,6 +15,9 @@ MAX_QUEUED_BODY_COUNT = 8
 PIXELS_PER_BYTE = 8
 """The images of one request have at most this multiple of `max_body_size` as pixels."""
 
+type LazyMonitorSettings = MonitorSettings
+"""A dataclass evaluates its annotations, which would import NumPy for `oddbits --help`."""
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -33,7 +36,7 @@ class Settings:
     keep_alive_seconds: int = 75
     """It exceeds the idle timeout of common load balancers, which is 60 seconds."""
     max_stream_count: int = 256
-    monitor: "MonitorSettings" = field(default_factory=lambda: MonitorSettings())  # noqa: UP037
+    monitor: LazyMonitorSettings = field(default_factory=lambda: MonitorSettings())
 
     def __post_init__(self) -> None:
         if not self.token and not is_loopback(self.host):

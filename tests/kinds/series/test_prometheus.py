@@ -14,6 +14,7 @@ from oddbits import Detector, OddbitsError, load
 from oddbits.analysis.monitor import Monitor
 from oddbits.cli import polling, run
 from oddbits.core.options import ReadOptions
+from oddbits.core.result import Result
 from oddbits.io.remote import prometheus
 from oddbits.io.tables import open_tables
 
@@ -99,10 +100,13 @@ def test_a_prometheus_server(subtests, monkeypatch, capsys, tmp_path):
         results.append(result)
         return add_result(monitor, result, *arguments)
 
-    def get_monitored_seconds():
-        times = np.concatenate([result.time for result in results]).astype("datetime64[ms]")
+    def pop_monitored_points():
+        """Return the Unix times and the scores that the monitors received, by time and series."""
+        result = Result.concatenate(results)
         results.clear()
-        return times.astype(np.int64) / 1000
+        seconds = result.time.astype("datetime64[ms]").astype(np.int64) / 1000
+        order = np.lexsort([result.segment.astype(str), seconds])
+        return seconds[order], result.score[order]
 
     def format_range(start_index, stop_index):
         return [f"--start={START + STEP * start_index}", f"--end={START + STEP * stop_index - 1}"]
@@ -143,11 +147,13 @@ def test_a_prometheus_server(subtests, monkeypatch, capsys, tmp_path):
             for stop_index in 900, 900, POINT_COUNT:
                 arguments = [*source, *format_range(TRAINING_COUNT, stop_index), "--state=state"]
                 assert run(["monitor", "model", *arguments]) == 0
-            assert np.allclose(np.concatenate([part.score for part in results]), result.score)
+            seconds, scores = pop_monitored_points()
+            assert np.allclose(scores, result.score)
             expected_seconds = START + STEP * np.arange(TRAINING_COUNT, POINT_COUNT).repeat(2)
-            assert np.array_equal(get_monitored_seconds(), expected_seconds)
+            assert np.array_equal(seconds, expected_seconds)
             output = capsys.readouterr()
-            alarm_times = [json.loads(line)["time"] for line in output.out.splitlines()]
+            alarms = map(json.loads, output.out.splitlines())
+            alarm_times = [alarm["time"] for alarm in alarms if alarm["segment"] == NAMES[1]]
             seconds = np.array(alarm_times, "datetime64[s]").astype(int) - START
             assert any(DROP_INDEX <= index < DROP_INDEX + 20 for index in seconds / STEP)
             assert "s3cr" not in output.out + output.err + Path("state").read_text()
@@ -159,7 +165,7 @@ def test_a_prometheus_server(subtests, monkeypatch, capsys, tmp_path):
             def post_or_fail(client, *arguments, **keywords):
                 if next(request_counts) in (3, 4):
                     raise httpx.ReadError("connection reset")
-                if len(results) >= 4:
+                if len(results) >= 8:
                     raise KeyboardInterrupt
                 return post(client, *arguments, **keywords)
 
@@ -169,7 +175,7 @@ def test_a_prometheus_server(subtests, monkeypatch, capsys, tmp_path):
                 query = f"--query=vector(1) * on() group_right requests @ {START}"
                 assert run(["monitor", "model", url, query, "--step=100ms"]) == 130
             assert capsys.readouterr().err.count("connection reset") == 1
-            seconds = get_monitored_seconds()
+            seconds, _ = pop_monitored_points()
             assert len(seconds) >= 8
             assert np.allclose(seconds - seconds[0], np.arange(len(seconds)) // 2 / 10, atol=1e-4)
 
