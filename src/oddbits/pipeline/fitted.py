@@ -22,10 +22,10 @@ from oddbits.core.score import Evidence, Score, compute_bits, select_rows
 from oddbits.core.space import Array, Batch
 from oddbits.core.stored import Stored, learned
 from oddbits.numerics.resampling import blur_map
-from oddbits.pipeline.feedback.fitted import FittedFeedback
 from oddbits.pipeline.models import Models, compute_evidence
 from oddbits.pipeline.plan import get_code_length_keys
 from oddbits.pipeline.segments import Segmentation
+from oddbits.pipeline.supervised.fitted import FittedFeedback
 
 MAX_SCORE = 1e30
 BITS_SIGMA = 1.5

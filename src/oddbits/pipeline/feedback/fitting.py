@@ -11,21 +11,21 @@ from oddbits.core.feedback import FeedbackAdapter
 from oddbits.core.score import Evidence, Score, select_rows
 from oddbits.core.segments import encode_segments, factorize_segments
 from oddbits.core.space import Array
-from oddbits.pipeline.feedback.acceptance import Acceptance
-from oddbits.pipeline.feedback.blend import Blend
-from oddbits.pipeline.feedback.encoder import PointEncoder, remove_noise
-from oddbits.pipeline.feedback.fitted import (
+from oddbits.pipeline.feedback.inputs import EncodedFeedback, LabeledSet
+from oddbits.pipeline.fitted import FittedDetector, clip_scores
+from oddbits.pipeline.models import compute_evidence, map_chunks
+from oddbits.pipeline.score_fitting import ScoreFitter
+from oddbits.pipeline.supervised.acceptance import Acceptance
+from oddbits.pipeline.supervised.blend import Blend
+from oddbits.pipeline.supervised.encoder import PointEncoder, remove_noise
+from oddbits.pipeline.supervised.fitted import (
     MATCH_RATIO,
     RECALL_ALPHAS,
     FittedFeedback,
     KnownOutliers,
     split_rows,
 )
-from oddbits.pipeline.feedback.inputs import EncodedFeedback, LabeledSet
-from oddbits.pipeline.feedback.resemblance import Resemblance
-from oddbits.pipeline.fitted import FittedDetector, clip_scores
-from oddbits.pipeline.models import compute_evidence, map_chunks
-from oddbits.pipeline.score_fitting import ScoreFitter
+from oddbits.pipeline.supervised.resemblance import Resemblance
 
 FOLD_COUNT = 5
 MAX_REFERENCE_COUNT = 4_000

@@ -14,10 +14,10 @@ from oddbits.core.score import Evidence, select_rows
 from oddbits.core.segments import encode_segments
 from oddbits.core.space import Array, Batch
 from oddbits.core.stored import Stored
-from oddbits.pipeline.feedback.acceptance import Acceptance
-from oddbits.pipeline.feedback.blend import Blend
-from oddbits.pipeline.feedback.encoder import PointEncoder, remove_noise
-from oddbits.pipeline.feedback.resemblance import Resemblance
+from oddbits.pipeline.supervised.acceptance import Acceptance
+from oddbits.pipeline.supervised.blend import Blend
+from oddbits.pipeline.supervised.encoder import PointEncoder, remove_noise
+from oddbits.pipeline.supervised.resemblance import Resemblance
 
 BLOCK_SIZE = 4_096
 MATCH_RATIO = 0.8

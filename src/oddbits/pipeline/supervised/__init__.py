@@ -1,0 +1,1 @@
+"""The stored parts of a detector that it learns from labeled samples."""
