@@ -212,6 +212,13 @@ def generate_daily_series(count, seed, is_outlier=False):
     return frame.assign(load=frame["load"] + np.arange(count) % 24 // 6)
 
 
+def generate_fleet(count, seed, is_outlier=False):
+    """Two such series at different scales, in long format."""
+    frame = generate_series(count, seed, is_outlier)[: count // 2]
+    scaled = frame.assign(host="b", load=100 * frame["heat"], heat=frame["load"])
+    return pd.concat([frame.assign(host="a"), scaled], ignore_index=True)
+
+
 def generate_vectors(count, seed, is_outlier=False):
     return samples.generate_vectors(count, seed, center_seed=int(is_outlier), width=12).round(3)
 
@@ -239,6 +246,7 @@ DEFAULT_CASES = {
     "table-daily": (generate_daily_table, 480, {"kind": "table"}),
     "series": (generate_series, 600, {"kind": "series", "time": "time"}),
     "series-daily": (generate_daily_series, 600, {"kind": "series", "time": "time"}),
+    "series-fleet": (generate_fleet, 600, {"kind": "series", "time": "time", "segment": "host"}),
     "embedding": (generate_vectors, 300, {"kind": "embedding"}),
     "text-lengths": (generate_text, 2_500, {"kind": "text"}),
     "text-column": (generate_text_table, 300, {"kind": "text", "column": "message"}),

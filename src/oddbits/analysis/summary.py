@@ -150,7 +150,7 @@ class ScoreSummary(Summary):
         self.flagged += int(np.sum(result.flagged & readable))
         if self.segments:
             self.segments.add_result(result)
-        if result.values is not None:
+        if result.values is not None and result.segment is None:  # A plot holds one series.
             self.trace.add_result(result)
         if result.values is not None or result.event_key is not None:
             self.event_summary.add_result(result)
@@ -240,7 +240,7 @@ class ScoreSummary(Summary):
         if self.rule.fdr and self.scored_count and not self.flagged:
             lines.append(format_top_samples(self.most_foreign))
         if self.incomplete_count:
-            lines.append(f"Incomplete sessions, cut off by the input: {self.incomplete_count:,}.")
+            lines.append(f"{self.fitted.kind.incomplete_label}: {self.incomplete_count:,}.")
         if self.errors:
             lines.append(describe_errors(self.errors, self.unreadable))
         return "\n".join(lines + self.notes)

@@ -6,7 +6,8 @@ from copy import deepcopy
 
 import numpy as np
 
-from oddbits.core.events import Event
+from oddbits.core.event_groups import group_events
+from oddbits.core.events import Event, EventPolicy
 from oddbits.core.result import Result
 from oddbits.core.segment_events import SegmentEventMerger
 from oddbits.core.space import Array
@@ -22,10 +23,11 @@ class EventSummary:
     def __init__(self) -> None:
         self._merger, self._closed_count = SegmentEventMerger(), 0
         self._largest: list[tuple[int, Event]] = []
+        self._policy = EventPolicy()
 
     def add_result(self, result: Result) -> None:
         """Include the next chunk of results."""
-        closed = self._merger.add_result(result)
+        closed, self._policy = self._merger.add_result(result), result.event_policy
         self._largest = self._select_largest(closed)
         self._closed_count += len(closed)
 
@@ -33,10 +35,16 @@ class EventSummary:
         """Return up to `MAX_EVENT_COUNT` events in stream order, and the number of all events."""
         open_events = deepcopy(self._merger).close_events()
         events = [event for _, event in sorted(self._select_largest(open_events))]
+        if self._policy.group_size:
+            events = group_events(events, self._policy)
+            largest = heapq.nlargest(MAX_EVENT_COUNT, events, key=lambda event: event.count)
+            return sorted(largest, key=lambda event: event.number), len(events)
         return events, self._closed_count + len(open_events)
 
     def _select_largest(self, events: list[Event]) -> list[tuple[int, Event]]:
         entries = [*self._largest, *enumerate(events, self._closed_count)]
+        if self._policy.group_size:  # A later series may join any event, so all are kept.
+            return entries
         return heapq.nlargest(MAX_EVENT_COUNT, entries, key=lambda entry: entry[1].count)
 
 

@@ -185,6 +185,8 @@ class StreamMixin:
     """Whether chunks have `min_p_values`, so that the scores alone do not determine the flags."""
     merges_records: ClassVar[bool] = False
     """Whether a sample consists of several records, so that results do not align with the input."""
+    incomplete_label: ClassVar[str] = "Incomplete sessions, cut off by the input"
+    """What a summary calls the samples with the status `incomplete`."""
     event_policy: ClassVar[EventPolicy] = EventPolicy()
     """How flags merge into events, given their `compute_event_keys`."""
     form: ClassVar[Form]

@@ -42,7 +42,7 @@ class Result:
     id: Array
     """The sample's position in the input, or its name."""
     status: Array
-    """`ok`, `error`, or `incomplete` for a log session of which only a part was scored."""
+    """`ok`, `error`, or `incomplete` for a partial log session or the warm-up of a new series."""
     score: Array
     """Larger for more anomalous samples."""
     p_value: Array

@@ -174,6 +174,17 @@ def test_monitor_has_one_alarm_for_each_fault(detector, stream, adaptive, tmp_pa
     assert repr(monitor.events()) == repr(whole.events())
 
 
+def test_channel_is_missing_only_in_a_series_that_had_it(training):
+    def add_channel(frame, hosts):
+        noise = np.random.default_rng(len(frame)).normal(size=len(frame))
+        return frame.assign(heat=np.where(frame.host.isin(hosts), np.nan, noise))
+
+    detector = Detector("series", time="time", segment="host")
+    detector.fit(add_channel(training[-1_600:], HOSTS[:1]))
+    (alarm,) = detector.monitor().update(add_channel(build_frame(7, count=30), HOSTS[:2]))
+    assert (alarm.segment, alarm.keys) == ("host-1", ("heat",))
+
+
 def test_batches_that_are_sorted_by_series_raise_no_alarm_for_missing_data(detector):
     monitor, frame = detector.monitor(), build_frame(5)
     for start in (0, 800, 1_600):
@@ -192,6 +203,7 @@ def test_commands_report_a_new_and_a_vanished_series_once(detector, outage, tmp_
     assert [x["segment"] for x in alarms if "(no data)" in x["keys"]] == ["host-0"]
     assert output.err.count("New segments: new.") == 1
     run(["score", model, data, "--events", events])
+    assert "Rows in the warm-up of a new series" in capfd.readouterr().err
     assert pd.read_csv(events).reason.str.startswith("6 series at once").sum() == 1
 
 

@@ -19,14 +19,16 @@ from oddbits.io.files import is_pipe
 from oddbits.kinds.series.corruptions import corrupt_series
 from oddbits.kinds.series.encoder import BLOCK_VALUE_COUNT, Encoder
 from oddbits.kinds.series.fleet_fitting import (
+    VALUE_INDEX,
     coalesce_rows,
+    fill_channels,
     fit_encoders,
     name_errors,
     select_fit_lengths,
     split_rows,
 )
 from oddbits.kinds.series.kind import Series
-from oddbits.kinds.series.layout import CHANGES, build_row_dtype
+from oddbits.kinds.series.layout import build_row_dtype
 from oddbits.kinds.series.members import MAX_NEW_COUNT, NewSeriesStream, SeriesStream
 from oddbits.kinds.series.rows import RowReader, Rows
 
@@ -47,17 +49,21 @@ class Fleet(Series, tag="kind.series.fleet"):
     The inherited `encoder` is that of a typical series.
     """
 
+    incomplete_label = "Rows in the warm-up of a new series, which are never flagged"
+
     encoders: dict[str, Encoder]
     fit_lengths: list[int]
     """The row counts at which a new series is fitted on its own rows."""
+    absent_channels: dict[str, list[int]]
+    """The indices of the channels in which a series had no training value, if it has any."""
 
     @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:
         reader = RowReader.fit(data, options)
-        encoders, training_set, length = fit_encoders(reader, data, options)
+        encoders, absent_channels, training_set, length = fit_encoders(reader, data, options)
         ranked = sorted(encoders.values(), key=lambda x: (x.clock.step or 0, x.scale[0]))
-        fit_lengths = select_fit_lengths(ranked, length)
-        return cls(reader, ranked[len(ranked) // 2], encoders, fit_lengths), training_set
+        typical, fit_lengths = ranked[len(ranked) // 2], select_fit_lengths(ranked, length)
+        return cls(reader, typical, encoders, fit_lengths, absent_channels), training_set
 
     def read(self, data: Any, options: ReadOptions) -> Iterator[Chunk]:
         streams: Streams = {}
@@ -100,7 +106,7 @@ class Fleet(Series, tag="kind.series.fleet"):
 
     def compute_drift_features(self, batch: Batch) -> Array:
         """Return the values as standardized within their series."""
-        return batch["changes"][:, list(CHANGES).index("value")].astype(np.float64)
+        return batch["changes"][:, VALUE_INDEX].astype(np.float64)
 
     def describe(self) -> dict[str, str]:
         descriptions = super().describe()
@@ -138,6 +144,7 @@ class Fleet(Series, tag="kind.series.fleet"):
                     streams[name] = self._create_stream(name, saved.get(name))
                 parts = streams[name].encode_rows(rows.times[indices], rows.values[indices])
             for part, encoder in parts:
+                fill_channels(part, self.absent_channels.get(name, []))
                 targets, indices = indices[: len(part)], indices[len(part) :]
                 opaque[targets], encoders[targets] = part.view(opaque.dtype), encoder
             if stream_state is not None:

@@ -16,6 +16,7 @@ from oddbits.core.space import Array, Batch
 from oddbits.kinds.series.calendar import DAY
 from oddbits.kinds.series.encoder import Encoder
 from oddbits.kinds.series.kind import MAX_GROUP_LENGTH, MIN_GROUP_COUNT, get_max_row_count
+from oddbits.kinds.series.layout import CHANGES
 from oddbits.kinds.series.rows import RowReader, Rows, join_rows
 
 MAX_SERIES_COUNT = 20_000
@@ -26,12 +27,13 @@ MIN_ROW_COUNT = 64
 MIN_KEPT_COUNT = 40
 """The fewest encoded rows of a series that fit and calibrate the models."""
 MIN_WARM_UP_LENGTH, MAX_FIT_LENGTH = 256, 4_096
+VALUE_INDEX = list(CHANGES).index("value")
 
 
 def fit_encoders(
     reader: RowReader, data: Any, options: ReadOptions
-) -> tuple[dict[str, Encoder], TrainingSet, int]:
-    """Return the encoders by name, evenly spaced rows of each series, and the median length."""
+) -> tuple[dict[str, Encoder], dict[str, list[int]], TrainingSet, int]:
+    """Return each series' encoder and absent channels, a sample of rows, and the median length."""
     series, total_count = _read_series(reader, data, options)
     observed = {name: np.flatnonzero(~np.isnan(x[:, 2:]).all(1)) for name, x in series.items()}
     min_count = np.clip(max(map(len, observed.values())) // 2, 1, MIN_ROW_COUNT)
@@ -40,12 +42,16 @@ def fit_encoders(
         raise OddbitsError("no series has a value in any channel")
     kept_count = max(get_max_row_count(reader) // len(names), MIN_KEPT_COUNT)
     encoders: dict[str, Encoder] = {}
+    absent_channels: dict[str, list[int]] = {}
     parts: list[tuple[Batch, Array, Array]] = []
     resolution, group_offset = reader.resolution, 0
     for name in names:
         times, values = (array.copy() for array in np.hsplit(series.pop(name), [2]))
         with name_errors(name):
             encoders[name], batch = Encoder.fit(times, values, resolution, reader.has_timestamps)
+        if channels := np.flatnonzero(np.isnan(values).all(axis=0)).tolist():
+            absent_channels[name] = channels
+            fill_channels(batch, channels)
         rows = observed[name]
         rows = rows[np.linspace(0, len(rows) - 1, min(kept_count, len(rows))).astype(int)]
         groups = rows // np.clip(len(batch) // MIN_GROUP_COUNT, 1, MAX_GROUP_LENGTH)
@@ -55,11 +61,14 @@ def fit_encoders(
     batch, groups, times = map(np.concatenate, zip(*parts, strict=True))
     segments = np.array(names, object).repeat([len(rows) for *_, rows in parts])
     median_length = int(np.median([len(observed[name]) for name in names]))
-    return (
-        encoders,
-        TrainingSet(batch, groups, total_count, times, segments=segments),
-        median_length,
-    )
+    training_set = TrainingSet(batch, groups, total_count, times, segments=segments)
+    return encoders, absent_channels, training_set, median_length
+
+
+def fill_channels(batch: Batch, channels: list[int]) -> None:
+    """Give `channels` a standardized value in place, so that none is reported as missing."""
+    if channels:
+        batch["changes"][:, VALUE_INDEX, channels] = 0
 
 
 def select_fit_lengths(encoders: Iterable[Encoder], training_length: int) -> list[int]:
