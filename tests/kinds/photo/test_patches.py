@@ -58,6 +58,12 @@ def test_excluding_an_image_equals_fitting_without_it():
     np.testing.assert_allclose(*distances, 1e-3)
 
 
+@pytest.mark.parametrize("shape", [(402, 402), (375, 500), (750, 1000)])
+def test_a_large_photo_has_the_main_the_coarse_and_the_fine_map(shape):
+    layers = GradientPatches().compute_layers(View.from_pixels(np.zeros((*shape, 1), np.uint8)))
+    assert {layer.channel for layer in layers} == {0, 1, 2}
+
+
 def test_hull_distances_match_least_squares():
     offsets = np.random.default_rng(0).normal(size=(1, 5, 30))
     basis = (offsets[0, 1:] - offsets[0, 0]).T

@@ -235,3 +235,9 @@ def test_a_reason_never_quotes_a_value_inside_its_usual_range():
         if numbers := re.findall(r"\d\.\d+", reason):
             value, low, high = map(float, numbers)
             assert not low <= value <= high
+
+
+def test_training_photos_are_not_flagged():
+    images = samples.generate_images(20, side=24)
+    mask = np.arange(24) < np.full((24, 1), 12)
+    assert not Detector(alpha=0.05, mask=mask).fit(images).assess(images).flagged.any()

@@ -75,11 +75,12 @@ class PatchModel(Model):
         if self.is_slow:
             get_layers = cache(get_layers)
             list(map(get_layers, range(len(views))))
-        inspectors, results, rng = {}, {}, np.random.default_rng(training.seed)
+        results: dict[int, tuple[Array, float]] = {}
+        inspectors, rng = {}, np.random.default_rng(training.seed)
         for product, rows, product_splits in split_products(views, groups, splits):
             inspectors[product], product_results = self.inspector_type.cross_fit(
                 [views[row] for row in rows],
-                lambda index, rows=rows: get_layers(rows[index]),  # type: ignore[misc]
+                lambda index, rows=rows: get_layers(rows[index]),
                 product_splits,
                 rng,
             )
@@ -127,7 +128,8 @@ def split_products(
     is_missing = ~np.any([np.zeros(len(views), bool), *(mask for _, mask in splits)], 0)
     folds = np.unique(groups, return_inverse=True)[1] % FOLD_COUNT
     splits = [*splits, *((folds != k, (folds == k) & is_missing) for k in range(FOLD_COUNT))]
-    products, parts = np.array([view.product_index for view in views]), []
+    products = np.array([view.product_index for view in views])
+    parts: list[tuple[str, list[int], Splits]] = []
     for product in np.unique(products):
         rows = np.flatnonzero(products == product)
         subsets, indices = [], np.arange(len(rows)) % FOLD_COUNT

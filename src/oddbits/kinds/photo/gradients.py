@@ -26,6 +26,7 @@ MAX_MAIN_SIDE = 400
 MAIN_WEIGHTS = (1.0, 0.8, 0.5)
 """The first map averages the first levels within `MAX_MAIN_SIDE`. The coarser levels form another
 map, and so do the finer ones, since a misplaced part or a tiny spot shows in no other level."""
+FINE_WEIGHT_RATIO = 0.25
 MAX_DENSE_SIDE = 200
 """Patches are 4 pixels apart up to this level, and 6 in larger ones."""
 PATCH_RADIUS = 9
@@ -65,8 +66,11 @@ class GradientPatches(PatchModel, tag="model.patches"):
             patches = interpolate_cells(cells, centers, CELL_OFFSETS @ rotation.T)
             radius, rank = PATCH_RADIUS * 2**level, sum(item.channel == 0 for item in layers)
             channel = 2 if side > MAX_MAIN_SIDE else int(rank == len(MAIN_WEIGHTS))
-            weight = 1.0 if channel else MAIN_WEIGHTS[rank]
-            layers.append(Layer(patches.reshape(*shape, -1), radius, 5 / stride, channel, weight))
+            weight = (
+                FINE_WEIGHT_RATIO**level if channel == 2 else 1 if channel else MAIN_WEIGHTS[rank]
+            )
+            sigma = (3 if channel == 2 else 5) / stride
+            layers.append(Layer(patches.reshape(*shape, -1), radius, sigma, channel, weight))
         return layers
 
     def cross_fit(
@@ -92,7 +96,10 @@ def iter_levels(view: View) -> Iterator[Array]:
     planes = np.moveaxis(view.pixels, 2, 0).astype(np.float32, order="C")
     planes *= view.gain / view.brightness
     yield planes
-    while planes[0].size >= 4 * MIN_LEVEL_SIDE**2 and min(planes.shape[1:]) >= 8:
+    # The score knows a map by its index, so a photo that has the fine map needs the coarse one.
+    is_large = planes[0].size > MAX_MAIN_SIDE**2
+    min_side = MAX_MAIN_SIDE / 2 ** (len(MAIN_WEIGHTS) + 1) if is_large else MIN_LEVEL_SIDE
+    while planes[0].size >= 4 * min_side**2 and min(planes.shape[1:]) >= 8:
         yield (planes := filter_planes(planes, HALVING_TAPS, 2))
 
 

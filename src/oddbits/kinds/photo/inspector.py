@@ -85,6 +85,9 @@ class Inspector(Stored, tag="patch-inspector"):
     units: list[float]
     """The median peak of held-out maps."""
     baseline: Baseline
+    min_offset: float
+    """The lowest median of a held-out map. A training photo, whose patches are stored, has a far
+    lower one. Subtracting all of it would raise the plain regions above the threshold."""
 
     @classmethod
     def cross_fit(
@@ -128,20 +131,24 @@ class Inspector(Stored, tag="patch-inspector"):
         baselines, results = BaselineBuilder.fit(views, clipped, BASELINE_SIGMA), {}
         for is_included, is_evaluated in splits:
             baseline = baselines.build_baseline(is_included)
-            for index in np.flatnonzero(is_evaluated):
+            for index in np.flatnonzero(is_evaluated).tolist():
                 results[index] = _subtract_baseline(views[index], maps[index], baseline)
         is_included = np.ones(len(views), bool)
         memories = [builder.build_memory(is_included) for builder in builders]
         baseline = baselines.build_baseline(is_included)
-        inspector = cls(quantizers, memories, list(usual_distances), list(units), baseline)
+        min_offset = min(offset for _, offset in results.values())
+        inspector = cls(
+            quantizers, memories, list(usual_distances), list(units), baseline, min_offset
+        )
         return inspector, [results[index] for index in range(len(views))]
 
     def inspect(self, view: View, layers: list[Layer]) -> tuple[Array, float]:
-        """Return C×h×w maps whose medians are 0, and the median that the first had."""
+        """Return C×h×w maps relative to their medians, and the median of the first."""
         found = _search_layers(view, layers, self.quantizers, self.memories)
         layer_maps = list(map(_subtract_usual_distances, found, self.usual_distances, strict=True))
         maps = _merge_layers(view, found, layer_maps, self.units)
-        return _subtract_baseline(view, maps, self.baseline)
+        maps, offset = _subtract_baseline(view, maps, self.baseline)
+        return maps + min(offset - self.min_offset, 0), offset
 
 
 def get_map_shape(view: View) -> list[int]:

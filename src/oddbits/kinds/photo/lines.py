@@ -43,7 +43,7 @@ class LineDetector(Stored, tag="line-detector"):
         builder = BaselineBuilder.fit(views, responses, BASELINE_SIGMA)
         for is_included, is_evaluated in splits:
             detector = cls(builder.build_baseline(is_included))
-            for index in np.flatnonzero(is_evaluated):
+            for index in np.flatnonzero(is_evaluated).tolist():
                 maps[index] = detector._standardize(views[index], responses[index])
         detector = cls(builder.build_baseline(np.ones(len(views), bool)))
         return detector, [maps[index] for index in range(len(views))]

@@ -97,7 +97,7 @@ class BaselineBuilder:
 
     def build_baseline(self, is_included: Array) -> Baseline:
         sums = self.sums.copy()
-        for index in np.flatnonzero(~is_included):
+        for index in np.flatnonzero(~is_included).tolist():
             sums -= self._compute_terms(index)
         totals = sums.sum((0, 1))
         sums = blur_map(sums.T, self.sigma).T + PRIOR_WEIGHT * totals / max(totals[0], 1)

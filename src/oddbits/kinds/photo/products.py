@@ -154,7 +154,7 @@ def fit_products(summaries: Sequence[Summary]) -> tuple[list[Product], Array]:
     """Fit each group of `find_products`. Also return the index of each photo's product."""
     labels = find_products(np.array([summary.signature for summary in summaries]))
     return [
-        Product.fit([summaries[index] for index in np.flatnonzero(labels == label)])
+        Product.fit([summaries[index] for index in np.flatnonzero(labels == label).tolist()])
         for label in np.unique(labels)
     ], labels
 
