@@ -55,7 +55,8 @@ class GradientPatches(PatchModel, tag="model.patches"):
     line_detectors: dict[str, LineDetector] = learned()
 
     def compute_layers(self, view: View) -> list[Layer]:
-        layers, rotation = [], view.pose.rotation
+        layers: list[Layer] = []
+        rotation = view.pose.rotation
         for level, planes in enumerate(iter_levels(view)):
             side = math.sqrt(planes[0].size)
             stride = 4 if side <= MAX_DENSE_SIDE else 6
@@ -77,7 +78,8 @@ class GradientPatches(PatchModel, tag="model.patches"):
         self, batch: Batch, groups: Array, splits: Splits, training: Training
     ) -> tuple[Self, list[Evidence]]:
         model, statistics = super().cross_fit(batch, groups, splits, training)
-        views, detectors, maps = as_views(batch), {}, {}
+        views, detectors = as_views(batch), {}
+        maps: dict[int, Array] = {}
         for product, rows, product_splits in split_products(views, groups, splits):
             product_views = [views[row] for row in rows]
             detectors[product], product_maps = LineDetector.cross_fit(product_views, product_splits)

@@ -151,9 +151,10 @@ class Photos(LargeImages, tag="kind.photo"):
         )
         batch = training_set.batch if mask is None else apply_mask(training_set.batch, mask)
         shape = select_shape(typical, replace(options, size=None, max_image_size=THUMBNAIL_SIZE))
-        products, labels = fit_products(map_parallel(Summary.compute, batch))
-        is_list = isinstance(source, ImageList)
-        paths = dict(zip(source.ids, source.images, strict=True)) if is_list else {}
+        products, labels = fit_products(map_parallel(Summary.compute, list(batch)))
+        paths = {}
+        if isinstance(source, ImageList):
+            paths = dict(zip(source.ids, source.images, strict=True))
         references = [
             (str(path.absolute()), compute_digest(batch[row]), label)
             for label in range(len(products))
@@ -193,7 +194,7 @@ class Photos(LargeImages, tag="kind.photo"):
 
     def prepare_batch(self, batch: Batch, model: Model | None = None) -> Batch:
         if isinstance(model, PatchModel):
-            return np.fromiter(map_parallel(self._create_view, batch), object)
+            return np.fromiter(map_parallel(self._create_view, list(batch)), object)
         return super().prepare_batch(batch)
 
     def prepare_comparison(self, batch: Batch) -> Batch:
@@ -254,7 +255,7 @@ def create_thumbnails(batch: Batch, shape: Sequence[int]) -> Batch:
     if batch.shape[1:3] == tuple(shape[:2]):
         return batch
     method = Image.Resampling.BICUBIC
-    return np.array(map_parallel(lambda pixels: resize_planes(pixels, shape, method), batch))
+    return np.array(map_parallel(lambda pixels: resize_planes(pixels, shape, method), [*batch]))
 
 
 def _select_evenly(rows: Array, max_count: int) -> Array:
