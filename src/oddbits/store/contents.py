@@ -34,8 +34,8 @@ DESCRIPTIONS = {
     "legacy.photo_models.memory": PATCHES,
     "legacy.photos.normalizer": "A blurred mean photo and the border of one training photo, if "
     "the subject has a fixed position.",
-    "photo-template": "A 64-pixel mean of the edges of each product.",
-    "photo-reference": "The absolute paths and hashes of a few training files.",
+    "photo-product": "A 64-pixel mean of the edges of each product, and the absolute paths and "
+    "hashes of a few training files.",
     "model.pretrained": EMBEDDINGS,
     "feedback.resemblance": "The id and the numeric features of each known outlier, and the "
     "features of up to 4,000 training samples. For a table, they are its rows in other units.",

@@ -84,7 +84,7 @@ def _plot_channel(trace: Trace, channel: int, x: Array) -> dict[str, Any]:
     def to_points(x: Array, y: Array) -> list[list[float]]:
         y = np.interp(y, (low, high), (0.95 * PLOT_HEIGHT, 0.05 * PLOT_HEIGHT))
         points = np.column_stack([x, y])[np.isfinite(y)]
-        return points.round(1).tolist()  # type: ignore[no-any-return]
+        return points.round(1).tolist()
 
     band = to_points(x, edges[0]) + to_points(x, edges[1])[::-1] if edges else []
     return {"low": low, "high": high, "line": to_points(x.repeat(2), values), "band": band}

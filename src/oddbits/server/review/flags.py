@@ -109,7 +109,8 @@ def _sort_by_severity(result: Result) -> Array:
 
 def _pool_bursts(names: list[str], result: Result) -> list[str]:
     """Give one name to the rare templates of each event that has many, such as a restart."""
-    counts, pooled = Counter(names), {}
+    counts = Counter(names)
+    pooled: dict[str, str] = {}
     for event in result.events():
         keys = [key for key in event.keys if 0 < counts[key] <= MAX_POOLED_COUNT]
         if len(keys) >= MIN_POOLED_KEY_COUNT:
