@@ -154,7 +154,7 @@ def test_fit_summary_reports_dependence_between_samples(run_cli, tmp_path):
 def test_fit_options_reach_the_pipeline(run_cli, monkeypatch):
     calls = []
 
-    def capture_arguments(data, config, read_options):
+    def capture_arguments(data, config, read_options, feedback):
         calls.append((config, read_options))
         raise KeyboardInterrupt
 
