@@ -1,6 +1,6 @@
 """The series kind."""
 
-__lazy_modules__ = ["oddbits.kinds.series.changes", "oddbits.kinds.series.fleet"]
+__lazy_modules__ = ["oddbits.kinds.series.changes"]
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,12 +18,12 @@ from oddbits.core.options import TABLE_FILE_OPTION_NAMES, ReadOptions
 from oddbits.core.progress import WarningCollector, use_reporter
 from oddbits.core.score import Evidence
 from oddbits.core.space import Array, Batch, Space
+from oddbits.core.stored import STORED_TYPES
 from oddbits.io.files import is_pipe
 from oddbits.kinds.series.calendar import PERIODS, TIMESTAMP_RANGE
 from oddbits.kinds.series.changes import describe_change
 from oddbits.kinds.series.corruptions import GROSS_SPIKE, corrupt_series
 from oddbits.kinds.series.encoder import Encoder
-from oddbits.kinds.series.fleet import Fleet
 from oddbits.kinds.series.rows import RowReader, Rows
 from oddbits.kinds.series.state import dump_state, load_state
 from oddbits.kinds.series.tracker import compute_min_p_values
@@ -66,7 +66,8 @@ class Series(Kind, tag="kind.series"):
 
     @classmethod
     def select_variant(cls, data: Any, options: ReadOptions, models: Sequence[Model]) -> type[Kind]:
-        return Fleet if options.segment else cls
+        fleet_type: Any = STORED_TYPES["kind.series.fleet"]  # Its module imports this one.
+        return fleet_type if options.segment else cls
 
     @classmethod
     def fit(cls, data: Any, options: ReadOptions) -> tuple[Self, TrainingSet]:
