@@ -11,6 +11,7 @@ import oddbits
 from oddbits import Detector, OddbitsError
 from oddbits.cli import run
 from oddbits.kinds.series import fleet
+from oddbits.kinds.series.encoder import Encoder
 
 SERIES_COUNT, TRAINING_COUNT, STREAM_COUNT = 8, 600, 360
 HOSTS = [f"host-{index}" for index in range(SERIES_COUNT)]
@@ -157,7 +158,9 @@ def test_incidents_that_start_together_are_grouped(detector, outage):
 
 
 @pytest.mark.parametrize("adaptive", [False, True])
-def test_monitor_has_one_alarm_for_each_fault(detector, stream, adaptive, tmp_path):
+def test_monitor_has_one_alarm_for_each_fault(detector, stream, adaptive, tmp_path, monkeypatch):
+    monkeypatch.setattr(fleet, "BLOCK_VALUE_COUNT", 1)
+    monkeypatch.setattr(Encoder, "block_length", 500)
     stream = stream[(stream.host != "host-4") | (stream.index < 1_200)]
     whole = detector.monitor(adaptive=adaptive)
     result, alarms = whole.assess(stream)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +12,17 @@ from oddbits.analysis.monitor.missing import SILENCE_KEY
 from oddbits.analysis.monitor.state import StreamState
 from oddbits.core.event_groups import convert_time
 from oddbits.core.events import Event, get_seconds
+from oddbits.core.options import ReadOptions
 from oddbits.core.result import Result
 from oddbits.core.segments import split_segments
 from oddbits.core.space import Array
+from oddbits.io.files import is_pipe
 from oddbits.pipeline import FittedDetector
+from oddbits.pipeline.stream import ChunkResult, Executor, run_locally
 
 MAX_RECENT_COUNT = 24
 """The number of rows of each series that are kept to describe an alarm."""
+JOINED_STEP_COUNT, MAX_JOINED_COUNT = 256, 2**18
 
 type SeriesUpdate = tuple[str, Array | list[int], Update]
 """The name of a series, the position in the stream of each of its alarms, and its update."""
@@ -70,6 +75,14 @@ class FleetMonitor(Monitor):
             for name, state in self.state.series.items()
             for event in state.incidents.merger.get_open_events()
         )
+
+    def score(
+        self, data: Any, options: ReadOptions, executor: Executor = run_locally
+    ) -> Iterator[ChunkResult]:
+        """Join consecutive chunks, since `add_result` has a fixed cost for each of their series."""
+        min_count = min(JOINED_STEP_COUNT * len(self._timeouts), MAX_JOINED_COUNT)
+        chunks = super().score(data, options, executor)
+        return chunks if is_pipe(data) else _join_chunks(chunks, min_count)
 
     def add_result(self, result: Result, features: Array, is_overdue: bool = False) -> Update:
         if not len(result) or result.segment is None or not self.fitted.segmentation:
@@ -178,3 +191,13 @@ class FleetMonitor(Monitor):
         self.state.alarm_count += len(alarms)
         events = [replace(event, segment=name) for name, _, x in updates for event in x.events]
         return Update(result, alarms, incidents.add_transitions(events))
+
+
+def _join_chunks(chunks: Iterator[ChunkResult], min_count: int) -> Iterator[ChunkResult]:
+    for first in chunks:
+        parts, count = [first], len(first.result)
+        while count < min_count and (chunk := next(chunks, None)):
+            parts.append(chunk)
+            count += len(chunk.result)
+        results, features = zip(*parts, strict=True)
+        yield ChunkResult(Result.concatenate(results), np.concatenate(features))
