@@ -3,7 +3,7 @@
     python benchmarks/series.py DATA [accuracy] [baselines] [synthetic] [integrated] [speed]
 
 DATA holds series/*/*.parquet, with the columns `is_train` and `label`. The constants were
-selected without the collection `skab`. `speed` compares with STUMPY if it is installed.
+selected on all four collections. `speed` compares with STUMPY if it is installed.
 """
 
 import time

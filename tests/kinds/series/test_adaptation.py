@@ -38,6 +38,23 @@ def test_a_lasting_shift_and_its_reversal_are_one_event_each(host_detector, stre
     assert result.score[700:800].min() > result.score[:200].max()
 
 
+def test_the_previous_baseline_is_restored_within_a_few_rows(host_detector, stream):
+    stream.loc[200:599, "a"] += 60
+    stream.loc[400:599, "a"] += 600
+    stream.loc[900:929, "a"] += 6_000
+    flagged = host_detector.assess(stream).flagged
+    assert flagged[400:440].all() and flagged[600:608].all() and not flagged[610:900].any()
+    assert flagged[900:930].all()
+
+
+def test_a_slow_drift_after_short_training_is_not_an_incident():
+    values = np.random.default_rng(0).normal(size=(1_000, 4))
+    values += np.linspace(0, 8, 700).clip(max=1.5)[np.arange(-300, 700).clip(0), None]
+    values[900, 2] += 12
+    result = Detector("series").fit(values[:300]).assess(values[300:])
+    assert [event.start for event in result.events()] == [600]
+
+
 def test_faults_are_measured_from_the_new_baseline(host_detector, stream):
     stream.loc[100:, "a"] += 60
     stream.loc[600:619, "b"] = 0

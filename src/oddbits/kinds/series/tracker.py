@@ -13,21 +13,22 @@ from oddbits.kinds.series.profile import compute_quantile
 from oddbits.kinds.series.scaling import MIN_SCALE, average_observed
 from oddbits.kinds.series.tracker_kernel import track_rows
 from oddbits.kinds.series.tracker_layout import (
+    MAGNITUDE,
     OUTPUT_DTYPE,
     QUIETNESS,
     STATE_DTYPE,
     STATISTIC_COUNT,
 )
 
-MARGINS = (1.26, 1.45, 1.15, 1.15, 1.34, 1.2, 1.6)
+MARGINS = (1.26, 1.45, 1.15, 1.15, 1.34, 1.2, 1.6, 1.3)
 """For each statistic, the factor by which it must exceed its peak in Gaussian noise."""
 GAUSSIAN_Z_SCORE = 4.4
 """No threshold of an error or of its moving mean is below this many standard deviations."""
-OTHER_FLOORS = (1.3, 2.5, 1.5)
-"""The least peaks of the energy, the quietness and the flatness."""
+OTHER_FLOORS = (1.3, 2.5, 1.5, 3.3)
+"""The least peaks of the energy, the quietness, the flatness and the magnitude."""
 CHANNEL_MARGIN = 0.05
 """With C channels, a margin is 1 + this × log C times as wide."""
-ROWS_PER_INCIDENT = 1_500
+ROWS_PER_INCIDENT = 1_000
 INCIDENT_BLOCK_LENGTH = 128
 MAX_MARGIN_FACTOR = 2.5
 FLOOR_QUANTILE = 0.94
@@ -58,8 +59,10 @@ class Tracker(Stored, tag="series.tracker"):
     """C×K peaks at the end of the training data."""
     baselines: Array
     """The level, gain and anchor of each channel's baseline at the end of the training data."""
-    margin_factor: float = 1.0
-    """Widens the margins until the training data has one incident in `ROWS_PER_INCIDENT` rows."""
+    margin_factors: Array
+    """Widen each channel's margins if the training data has frequent incidents."""
+    row_count: int
+    """The number of training rows."""
 
     @classmethod
     def fit(cls, inputs: Array) -> tuple[Self, Array]:
@@ -67,7 +70,16 @@ class Tracker(Stored, tag="series.tracker"):
         residuals, ones = inputs[0], np.ones(inputs.shape[2])
         baselines = np.outer([1, 0, 0], np.nan_to_num(compute_quantile(residuals[:64], 0.5)))
         unlimited = np.full((len(ones), STATISTIC_COUNT), np.inf)
-        tracker = cls(ones, 0 * ones, ones, unlimited, np.zeros_like(unlimited), baselines)
+        tracker = cls(
+            ones,
+            0 * ones,
+            ones,
+            unlimited,
+            np.zeros_like(unlimited),
+            baselines,
+            ones,
+            len(residuals),
+        )
         outputs = tracker.track_rows(inputs, tracker.create_state())
         errors = (residuals - outputs["baseline"]) / inputs[2]
         scale = np.sqrt(average_observed(errors**2)) + MIN_SCALE
@@ -82,13 +94,11 @@ class Tracker(Stored, tag="series.tracker"):
         maxima = np.maximum.reduceat(statistics, range(0, len(statistics), FLOOR_BLOCK_LENGTH))
         floors = np.quantile(maxima, FLOOR_QUANTILE, axis=0, method="lower")
         tracker = replace(tracker, floors=np.maximum(floors, _compute_gaussian_floors(correlation)))
-        novelty = tracker.track_rows(inputs, tracker.create_state())["novelty"].max(axis=1)
-        ranked = np.sort(
-            np.maximum.reduceat(novelty, range(0, len(novelty), INCIDENT_BLOCK_LENGTH))
-        )
-        kept = ranked[: -max(len(novelty) // ROWS_PER_INCIDENT, 1)]
-        factor = min(float(kept.max(initial=1)), MAX_MARGIN_FACTOR)
-        tracker = replace(tracker, margin_factor=factor)
+        state = tracker.create_state()
+        state["row_count"] = np.inf
+        novelty = tracker.track_rows(inputs, state)["novelty"]
+        factors = _fit_margin_factors(novelty) * _fit_margin_factors(novelty.max(1, keepdims=True))
+        tracker = replace(tracker, margin_factors=np.sqrt(factors))
         outputs = tracker.track_rows(inputs, state := tracker.create_state())
         baselines = np.array([state[name] for name in ("level", "gain", "anchor")])
         return replace(tracker, peaks=state["peaks"].copy(), baselines=baselines), outputs
@@ -99,9 +109,10 @@ class Tracker(Stored, tag="series.tracker"):
         for name in ("scale", "correlation", "innovation_scale", "floors", "peaks"):
             state[name] = getattr(self, name)
         state["level"], state["gain"], state["anchor"] = self.baselines
-        factor = self.margin_factor * (1 + CHANNEL_MARGIN * np.log(len(state)))
-        state["margins"] = MARGINS
-        state["margins"][:, :QUIETNESS] *= factor
+        factor = 1 + CHANNEL_MARGIN * np.log(len(state))
+        state["margins"], state["row_count"] = MARGINS, self.row_count
+        state["margins"][:, :QUIETNESS] *= factor * self.margin_factors[:, None]
+        state["margins"][:, MAGNITUDE] *= factor
         state["energies"], state["error"], state["activity"] = (1, 1, -1), np.nan, 0.1
         return state
 
@@ -111,6 +122,17 @@ class Tracker(Stored, tag="series.tracker"):
         outputs = np.empty(inputs.shape[1:], OUTPUT_DTYPE)
         track_rows(inputs, state, outputs, np.empty((0, 0, 0), np.float32))
         return outputs
+
+
+def _fit_margin_factors(novelty: Array) -> Array:
+    """Return the factors that leave one incident in `ROWS_PER_INCIDENT` rows of each column.
+
+    `Tracker` uses the geometric mean of a channel's own factor and that of all channels together.
+    The first alone multiplies the incidents by C, and the second lets a bursty channel mask others.
+    """
+    maxima = np.maximum.reduceat(novelty, range(0, len(novelty), INCIDENT_BLOCK_LENGTH))
+    kept = np.sort(maxima, axis=0)[: -max(len(novelty) // ROWS_PER_INCIDENT, 1)]
+    return kept.max(axis=0, initial=1).clip(max=MAX_MARGIN_FACTOR).astype(np.float64)
 
 
 def _compute_gaussian_floors(correlation: Array) -> Array:

@@ -5,7 +5,12 @@ from typing import Any
 import numpy as np
 
 from oddbits.core.space import Array
-from oddbits.kinds.series.changes import BROKEN_PATTERN, VARIANCE_INCREASE, classify_segment
+from oddbits.kinds.series.changes import (
+    BROKEN_PATTERN,
+    LEVEL_SHIFT,
+    VARIANCE_INCREASE,
+    classify_segment,
+)
 from oddbits.kinds.series.tracker_layout import (
     ADOPTION_LENGTH,
     ENERGY,
@@ -13,6 +18,7 @@ from oddbits.kinds.series.tracker_layout import (
     INNOVATION,
     LEVEL_4,
     LEVEL_16,
+    MAGNITUDE,
     QUIETNESS,
     RESIDUAL,
     STATISTIC_CHANGES,
@@ -22,14 +28,14 @@ from oddbits.numerics.compiled import compiled
 
 LEVEL_LENGTH = 128.0
 """The time constant of the baseline outside incidents. All lengths are in rows."""
-PEAK_LENGTH = 2_500.0
+PEAK_LENGTH = 2_500
 """The time constant with which a peak decays."""
 MAX_PEAK_RATIO = 100.0
 """A peak above this multiple of the floor and of the latest maximum decays faster."""
 FAST_DECAY = 0.92
 BLOCK_LENGTH = 32
 """The maximum of a block raises the peak one block later, so a change cannot mask itself."""
-MAX_PEAK_GROWTH = (1.5, 1.5, 2.0, 2.0, 2.0, 2.0, 2.0)
+MAX_PEAK_GROWTH = (1.5, 1.5, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0)
 """For each statistic, the limit on the factor by which an incident raises its peak."""
 ADOPTED_FRACTION = 0.5
 """The fraction of an adopted change that enters the peaks. Its reversal still exceeds them."""
@@ -38,11 +44,20 @@ RESOLUTION_LENGTH = 16
 RESET_FRACTION = 0.7
 """The fraction of its threshold to which a moving average falls when its cause ends."""
 ESTIMATION_LENGTH = 32
+RETURN_LENGTH = 8
+"""The baseline from before a lasting change is restored once it fits this many rows."""
+MAX_RETURN_ERROR_RATIO = 0.5
+"""Its squared error on them must be below this fraction of that of the current baseline."""
 GAUSSIAN_PEAK = 3.25
 MAX_TAIL_RATIO = 2.0
-TAIL_EXPONENTS = (0.25, 0.25, 0.4, 0.4, 0.4, 0.0, 0.0)
+TAIL_EXPONENTS = (0.25, 0.25, 0.4, 0.4, 0.4, 0.0, 0.0, 0.0)
 """A margin grows with this power of the ratio of the innovations' peak to a Gaussian peak."""
 MAX_FLATNESS = 128.0
+MAX_MAGNITUDE_GAIN = 3.0
+"""The novelty of the magnitude is at most this multiple of that of the error or its mean."""
+WARMUP_LENGTHS = (60.0, 60.0, 350.0, 350.0, 60.0, 60.0, 0.0, 250.0)
+"""After N rows, a margin is about 1 + this / N times as wide. A short history understates the
+peaks, most of all those of the level, which has few independent values."""
 
 
 @compiled
@@ -72,6 +87,7 @@ def track_rows(inputs: Array, states: Array, outputs: Array, statistics: Array) 
             innovation = (error - state.correlation * state.error) / state.innovation_scale
             innovation /= np.sqrt(steps)
             _compute_statistics(state, error, innovation, inputs[3, row, channel], values)
+            values[MAGNITUDE] = 0.0 if np.isnan(error) else abs(residual + seasonal)
             novelty, cause = 0.0, 0
             for index in range(STATISTIC_COUNT):
                 if len(statistics):
@@ -79,6 +95,8 @@ def track_rows(inputs: Array, states: Array, outputs: Array, statistics: Array) 
                 state.maxima[index] = max(state.maxima[index], values[index])
                 ratio = values[index] / state.thresholds[index]
                 ratio *= ratio if index in (ENERGY, QUIETNESS) else 1
+                if index == MAGNITUDE and ratio > novelty:
+                    ratio = min(ratio, MAX_MAGNITUDE_GAIN * _compute_error_novelty(state, values))
                 if ratio > novelty:
                     novelty, cause = ratio, index
             state.error, output.novelty = error, novelty
@@ -98,7 +116,10 @@ def track_rows(inputs: Array, states: Array, outputs: Array, statistics: Array) 
             is_fading = cause == LEVEL_16 and 2 * values[LEVEL_4] < state.maxima[LEVEL_16]
             output.is_baseline = state.age >= ADOPTION_LENGTH and novelty > 1 and not is_fading
             is_calm = state.age > 0 and state.calm_count >= RESOLUTION_LENGTH
-            if output.is_baseline:
+            state.origin_lifetime -= 1
+            if novelty > 1 and state.origin_lifetime > 0 and _restore_origin(state):
+                output.is_baseline = True
+            elif output.is_baseline:
                 _adopt_baseline(state, values)
             elif is_calm or state.age == state.incident.shape[1]:
                 _end_incident(state, 1.0)
@@ -128,11 +149,18 @@ def _compute_statistics(
         energy, energies = min(abs(innovation), state.thresholds[INNOVATION]) ** 2, state.energies
         energies[0] += (energy - energies[0]) / 3
         energies[1] += (energy - energies[1]) / 16
-        energies[2] += (np.log(energy + 0.01) - energies[2]) / 16
+        if not repeat_count:  # Repeats are usual in a coarse channel, and the flatness tests them.
+            energies[2] += (np.log(energy + 0.01) - energies[2]) / 16
         values[INNOVATION] = abs(innovation)
         energies[1] = _limit_average(energies[1], 3 * energies[0], state.thresholds[ENERGY] ** 2)
         values[ENERGY] = np.sqrt(energies[1])
         values[QUIETNESS] = max(1 - energies[2], 0)
+
+
+@compiled
+def _compute_error_novelty(state: Any, values: Array) -> float:
+    thresholds = state.thresholds
+    return max(values[RESIDUAL] / thresholds[RESIDUAL], values[LEVEL_16] / thresholds[LEVEL_16])
 
 
 @compiled
@@ -151,7 +179,36 @@ def _classify_change(state: Any, values: Array, cause: int, error: float) -> int
         change = classify_segment(state.incident[:3, : state.age])
         is_rough = cause == ENERGY and values[LEVEL_4] < state.thresholds[LEVEL_4]
         return VARIANCE_INCREASE if is_rough and change == BROKEN_PATTERN else change
-    return STATISTIC_CHANGES[cause] + (cause <= LEVEL_16 and error < 0)
+    return STATISTIC_CHANGES[cause] + (STATISTIC_CHANGES[cause] <= LEVEL_SHIFT and error < 0)
+
+
+@compiled
+def _restore_origin(state: Any) -> bool:
+    """Restore `state.origin` if the latest rows have returned to it. Return whether they have."""
+    if state.age < RETURN_LENGTH:
+        return False
+    level, gain, anchor = state.origin[0], state.origin[1], state.origin[2]
+    rows, total, squares, current_squares = state.incident, 0.0, 0.0, 0.0
+    for row in range(state.age - RETURN_LENGTH, state.age):
+        error = rows[3, row] - level - gain * (rows[0, row] - anchor)
+        total, squares = total + error, squares + (error / rows[4, row]) ** 2
+        current_squares += rows[1, row] ** 2
+    limit = RETURN_LENGTH * state.thresholds[RESIDUAL] ** 2
+    if not squares < min(MAX_RETURN_ERROR_RATIO * current_squares, limit):
+        return False
+    state.level, state.gain, state.anchor = level + total / (2 * RETURN_LENGTH), gain, anchor
+    state.error, state.origin_lifetime = np.nan, 0
+    _reset_averages(state, 1.0)
+    return True
+
+
+@compiled
+def _reset_averages(state: Any, energy: float) -> None:
+    """End an incident whose change is now the baseline."""
+    for index in range(3):
+        state.means[index] = 0
+    state.energies[0] = state.energies[1] = energy
+    _end_incident(state, ADOPTED_FRACTION)
 
 
 @compiled
@@ -161,6 +218,9 @@ def _adopt_baseline(state: Any, values: Array) -> None:
     The gain covers a change that scales the season, such as doubled traffic. Its prior has unit
     variance, and later rows refine it.
     """
+    if state.origin_lifetime <= 0:  # A change in several steps keeps its first origin.
+        state.origin[0], state.origin[1], state.origin[2] = state.level, state.gain, state.anchor
+    state.origin_lifetime = PEAK_LENGTH
     rows = state.incident[:, state.age - ESTIMATION_LENGTH : state.age]
     weight = seasonal_total = total = 0.0
     for row in range(ESTIMATION_LENGTH):
@@ -198,14 +258,12 @@ def _adopt_baseline(state: Any, values: Array) -> None:
         1.3 * np.sqrt(energy),
         values[QUIETNESS],
         flatness,
+        state.maxima[MAGNITUDE],
     )
     for index in range(STATISTIC_COUNT):
         state.peaks[index] = max(state.peaks[index], noise[index])
         state.previous_maxima[index] = max(state.previous_maxima[index], noise[index])
-    for index in range(3):
-        state.means[index] = 0
-    state.energies[0] = state.energies[1] = energy
-    _end_incident(state, ADOPTED_FRACTION)
+    _reset_averages(state, energy)
 
 
 @compiled
@@ -228,16 +286,17 @@ def _advance_peaks(state: Any) -> None:
             decay = FAST_DECAY
         state.peaks[index] = max(decay * state.peaks[index], recent)
         state.previous_maxima[index], state.maxima[index] = state.maxima[index], 0
-    state.block_age = 0
+    state.row_count, state.block_age = state.row_count + state.block_age, 0
     _update_thresholds(state)
 
 
 @compiled
 def _update_thresholds(state: Any) -> None:
-    """Multiply each peak by its margin, which is wider if single rows have heavy tails."""
+    """Multiply each peak by its margin, which is wider for heavy tails and a short history."""
     peak = max(state.peaks[INNOVATION], state.floors[INNOVATION])
     tail_ratio = min(max(peak / GAUSSIAN_PEAK, 1), MAX_TAIL_RATIO)
     for index in range(STATISTIC_COUNT):
         peak = max(state.peaks[index], state.floors[index])
         margin = state.margins[index] * tail_ratio ** TAIL_EXPONENTS[index]
+        margin *= 1 + WARMUP_LENGTHS[index] / (state.row_count + BLOCK_LENGTH)
         state.thresholds[index] = margin * peak
