@@ -58,8 +58,8 @@ def find_outlying_scores(scores: Array) -> Array:
 
     >>> scores = np.random.default_rng(0).exponential(size=1_000)
     >>> scores[::50] = scores[700:740] = 100
-    >>> np.flatnonzero(find_outlying_scores(scores))[[0, -1]]
-    array([700, 750])
+    >>> find_outlying_scores(scores)[[650, 700, 739, 800]]
+    array([False,  True,  True, False])
     """
     blocks = np.array_split(np.arange(len(scores)), count_blocks(len(scores)))
     size = len(blocks[-1])
