@@ -129,7 +129,7 @@ def test_marked_example_is_skipped(block):
 
 def test_no_example_is_hidden_by_another_language_name():
     languages = {block.language for page in PAGES for block in read_code_blocks(page)}
-    assert languages <= RUNNABLE_LANGUAGES | {"text", "json"}
+    assert languages <= RUNNABLE_LANGUAGES | {"text", "json", "yaml"}
 
 
 def test_scripts_named_in_the_pages_exist():

@@ -230,7 +230,11 @@ def test_real_files_are_read_completely(shared, fit_table, encode):
             line_count = sum(1 for _ in stream)
         assert Table.match_input(path) >= 2
         assert line_count - 2 <= training.total_count <= line_count
-        if path.name != "flights.csv.gz":  # It has a test of its own.
+        if path.name == "penguins_raw.csv":  # A comment that occurs once may count as unseen.
+            comments = pd.read_csv(path)["Comments"]
+            rows = np.flatnonzero(np.isinf(training.batch).any(1))
+            assert (comments.map(comments.value_counts())[rows] == 1).all()
+        elif path.name != "flights.csv.gz":  # It has a test of its own.
             assert not np.isinf(training.batch).any()
 
 

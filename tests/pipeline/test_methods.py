@@ -153,7 +153,7 @@ def test_an_incompatible_pairing_names_its_cause(kind, model, method, options, m
 def test_a_stored_detector_with_a_refused_ratio_keeps_its_scores(tmp_path, monkeypatch):
     rows = samples.generate_table(100)
     with monkeypatch.context() as patch:
-        patch.setattr("oddbits.pipeline.plan.INCOMPARABLE_DENSITIES", {})
+        patch.setattr("oddbits.models.kde.Kde.incomparable_density", "")
         detector = Detector(model="kde", method="complexity", alpha=0.1).fit(rows)
     detector.save(tmp_path / "model")
     assert (load(tmp_path / "model").assess(rows).score == detector.assess(rows).score).all()

@@ -109,7 +109,7 @@ class Case:
     """The training sizes. The first is that of the small sweep."""
     settings: dict = field(default_factory=dict)
     test_count: int = 400
-    fault_interval: int = 1
+    stream_length: int = 0
 
 
 CASES = {
@@ -140,6 +140,14 @@ def build_sources(change, position, count, rng):
     return sources, 0.5 * (change == "lasting")
 
 
+def measure_recall(detector, case, inliers, rng):
+    """Each fault of a series ends its own stream, because a series adapts to recurring spikes."""
+    if not case.stream_length:
+        return detector.assess(case.generate(np.full_like(inliers, FAULT), rng)).flagged.mean()
+    sources = np.append(inliers[: case.stream_length], FAULT)
+    return np.mean([detector.assess(case.generate(sources, rng)).flagged[-1] for _ in range(10)])
+
+
 @pytest.mark.filterwarnings("ignore:The significance level is")
 @pytest.mark.parametrize(("change", "position"), CHANGES)
 @pytest.mark.parametrize(
@@ -166,7 +174,5 @@ def test_both_error_rates_survive_a_benign_change(request, kind, count, change, 
     alpha, summary = result.alpha, detector.summary().to_dict()
     deviation = np.sqrt(alpha / summary["calibration_items"] + alpha / case.test_count)
     assert result.flagged.mean() <= alpha + 4 * deviation
-    rows = np.arange(case.fault_interval - 1, case.test_count, case.fault_interval)
-    inliers[rows] = FAULT
-    assert detector.assess(case.generate(inliers, rng)).flagged[rows].mean() >= 0.9
+    assert measure_recall(detector, case, inliers, rng) >= 0.9
     assert summary["recall"] >= 0.7

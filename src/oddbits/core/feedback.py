@@ -87,13 +87,14 @@ class FeedbackAdapter:
         return [""] * len(rows)
 
 
-def select_items[T](chunks: Iterable[Sequence[T]], indices: Array) -> list[T]:
+def select_items(chunks: Iterable[Sequence[Any] | Array], indices: Array) -> list[Any]:
     """Return the items at the ascending `indices` of the concatenated `chunks`.
 
     >>> select_items(["ab", "cde"], np.array([1, 4]))
     ['b', 'e']
     """
-    items, offset = [], 0
+    items: list[Any] = []
+    offset = 0
     for chunk in chunks:
         start, stop = indices.searchsorted([offset, offset + len(chunk)])
         items += [chunk[index - offset] for index in indices[start:stop].tolist()]

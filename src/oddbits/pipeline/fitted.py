@@ -11,7 +11,7 @@ from oddbits.calibration.baseline import DriftBaseline
 from oddbits.calibration.conformal import Calibration
 from oddbits.calibration.history import BatchHistory
 from oddbits.core.errors import OddbitsError, validate_probability
-from oddbits.core.finding import Finding, create_empty_findings, render_explanations
+from oddbits.core.finding import Explanation, Finding, create_empty_findings, render_explanations
 from oddbits.core.fingerprint import compute_fingerprint
 from oddbits.core.keys import group_by_model
 from oddbits.core.kind import AnomalyMap, Chunk, Kind, Preview
@@ -145,7 +145,8 @@ class FittedDetector(Stored, tag="detector"):
             size[indices] = evidence["dimensions"]
             p_value[indices] = self.calibration.compute_p_values(score[indices], size[indices])
             if chunk.min_p_values is not None:
-                is_known = self.feedback and self.feedback.find_matches(self.kind, chunk, evidence)
+                feedback = self.feedback
+                is_known = feedback.find_matches(self.kind, chunk, evidence) if feedback else False
                 p_value = np.maximum(p_value, np.where(is_known, 0, chunk.min_p_values))
             model_bits[indices] = self.compute_bits(evidence, self.model)
             reference_bits[indices] = self.compute_bits(evidence, self.kind.reference)
@@ -231,7 +232,10 @@ class FittedDetector(Stored, tag="detector"):
         )
         if (maps := self.score.localize(evidence)) is not None:
             evidence["anomaly_map"] = maps
-        explanations = list(self.kind.explain(chunk, rows, evidence, self.calibration_statistics))
+        baseline = self.calibration_statistics
+        explanations: Sequence[Explanation] = list(
+            self.kind.explain(chunk, rows, evidence, baseline)
+        )
         if self.segmentation and (segments := chunk.readable_segments) is not None:
             scores = clip_scores(self.score(evidence))
             explanations = self.segmentation.revise_explanations(

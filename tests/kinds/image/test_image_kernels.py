@@ -12,6 +12,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 from torch.nn.functional import avg_pool2d, pad
 
 from oddbits import OddbitsError
@@ -40,7 +41,7 @@ from oddbits.kinds.image.outline.network import OutlineNetwork
 from oddbits.models.local import Local
 from oddbits.nn.network import create_network
 
-TESTS_DIRECTORY = Path(__file__).parents[1]
+TESTS_DIRECTORY = Path(__file__).parents[2]
 SHAPES = st.tuples(st.integers(1, 13), st.integers(1, 37), st.sampled_from([1, 3]))
 
 
@@ -222,6 +223,18 @@ def test_wrong_shapes_are_rejected_before_a_kernel_runs(model):
         for invalid in values[1:], values * np.nan:
             with pytest.raises(ValueError, match=f"finite values in {name}"):
                 replace(model, weights=model.weights | {name: invalid})
+
+
+def test_outline_neighbor_statistics_match_scipy():
+    shape = (12, 12, 3)
+    model = fit_model(Outline(), generate_images(120, shape))
+    network = create_network(lambda: OutlineReference(shape, 120), weights=model.weights)
+    generator = torch.Generator().manual_seed(0)
+    points = torch.randn(20, len(network.training_points), generator=generator)
+    statistics = network._compute_neighbor_statistics(points)
+    for name, metric, transform in ("distance", "euclidean", np.log), ("angle", "cosine", np.abs):
+        expected = cdist(points, network.training_points.T, metric).min(1)
+        np.testing.assert_allclose(statistics[name], transform(expected), atol=1e-4)
 
 
 def test_a_gpu_evaluates_the_network(monkeypatch):

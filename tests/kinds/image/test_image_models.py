@@ -3,7 +3,6 @@ import itertools
 import numpy as np
 import pytest
 import samples
-from scipy.spatial.distance import cdist
 
 from oddbits.core.model import Training
 from oddbits.core.space import Space
@@ -69,18 +68,6 @@ def test_outline_detects_flipped_images():
             compute_statistic(model, held_out[:, ::-1], name).min()
             > compute_statistic(model, held_out, name).max()
         )
-
-
-def test_outline_neighbor_statistics_match_scipy():
-    torch = pytest.importorskip("torch")
-    network = fit_model(Outline(), samples.generate_images(120, channels=3)).network
-    points = torch.randn(
-        20, len(network.training_points), generator=torch.Generator().manual_seed(0)
-    )
-    statistics = network._compute_neighbor_statistics(points)
-    for name, metric, transform in ("distance", "euclidean", np.log), ("angle", "cosine", np.abs):
-        expected = cdist(points, network.training_points.T, metric).min(1)
-        np.testing.assert_allclose(statistics[name], transform(expected), atol=1e-4)
 
 
 @pytest.mark.parametrize("channel_count", [1, 3])

@@ -79,7 +79,9 @@ def open_tables(
     else:
         probed: dict[Path, TableFile] = {}
         later_files: Iterator[TableFile] = (
-            probed.pop(partition.path, None) or _open_file(partition, options, known_names)
+            probed.pop(partition.path)
+            if partition.path in probed
+            else _open_file(partition, options, known_names)
             for partition in _list_partitions(data, options, known_names, True, probed)
         )
         first = next(later_files)

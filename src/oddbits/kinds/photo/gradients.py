@@ -85,7 +85,7 @@ class GradientPatches(PatchModel, tag="model.patches"):
             detectors[product], product_maps = LineDetector.cross_fit(product_views, product_splits)
             maps |= dict(zip(rows, product_maps, strict=True))
         for part, (_, held_out) in zip(statistics, splits, strict=True):
-            part["lines"] = np.array([maps[row] for row in np.flatnonzero(held_out)])
+            part["lines"] = np.array([maps[row] for row in np.flatnonzero(held_out).tolist()])
         return replace(model, line_detectors=detectors), statistics
 
     def evaluate_view(self, view: View) -> Evidence:

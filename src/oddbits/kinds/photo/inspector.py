@@ -273,7 +273,8 @@ def _subtract_baseline(view: View, maps: Array, baseline: Baseline) -> tuple[Arr
     """Subtracting the median cancels a change of noise or focus, which affects every patch."""
     means, deviations = baseline.get_moments(view, maps.shape)
     is_inspected = find_inspected_cells(view, maps.shape)
-    offset = compute_median((maps - means)[..., 0], is_inspected)
+    # An unusual shift samples the patches at new phases, which raises all of their distances.
+    offset = 0 if view.is_reframed else compute_median((maps - means)[..., 0], is_inspected)
     excesses = np.moveaxis(maps - means - DEVIATION_WEIGHT * deviations, 2, 0)
     centered = [(item - compute_median(item, is_inspected)) * is_inspected for item in excesses]
     return np.array(centered), float(offset)

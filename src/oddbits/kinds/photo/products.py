@@ -30,6 +30,7 @@ MAX_GAIN = 2.0
 MIN_NOTABLE_CHANGES = (math.log(1.12), math.radians(3), 0.03)
 """The log gain, the angle, and the shift as a fraction of the longer side."""
 USUAL_QUANTILE = 0.9
+USUAL_MARGIN = 1.5
 
 
 class Summary(NamedTuple):
@@ -70,7 +71,7 @@ class View:
     unusual_changes: tuple[bool, ...] = (False, False, False)
     """Whether the exposure, the angle and the shift are notably outside the usual range."""
     is_reframed: bool = False
-    """Whether the pose is outside the usual range, even if too little to be named."""
+    """Whether the pose is beyond `USUAL_QUANTILE`, so that its border may show a new region."""
     has_free_angle: bool = False
     is_varied: bool = False
     mask: Array | None = None
@@ -111,7 +112,7 @@ class Product(Stored, tag="photo-product"):
         is_varied = template is None and bool(spread > MAX_UNIFORM_SPREAD)
         product = cls(signatures, np.median(quantiles, 0), template, np.zeros(3), is_varied)
         changes = [_measure_changes(*product._estimate_changes(summary)) for summary in summaries]
-        limits = 1.5 * np.quantile(changes, USUAL_QUANTILE, 0)
+        limits = USUAL_MARGIN * np.quantile(changes, USUAL_QUANTILE, 0)
         if template and template.has_free_angle:
             limits[1] = 2 * math.pi
         return replace(product, usual_changes=limits)
@@ -128,7 +129,7 @@ class Product(Stored, tag="photo-product"):
             exposure=exposure,
             pose=Pose(pose.angle, cell_side * pose.down, cell_side * pose.right),
             unusual_changes=tuple((is_unusual & (changes > MIN_NOTABLE_CHANGES)).tolist()),
-            is_reframed=bool(is_unusual[1:].any()),
+            is_reframed=bool((USUAL_MARGIN * changes > self.usual_changes)[1:].any()),
             has_free_angle=bool(self.template and self.template.has_free_angle),
             is_varied=self.is_varied,
         )

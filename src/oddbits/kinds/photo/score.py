@@ -33,6 +33,7 @@ MIN_PEAK = 0.1
 MIN_DISTANCE = 0.02
 SCALE_QUANTILE = 0.9
 MIN_SCALE = 0.15
+TAIL_START = 4.0
 MAP_QUANTILE = 0.95
 
 
@@ -76,6 +77,11 @@ class PhotoScore(Score, tag="score.photo"):
 
     def __call__(self, evidence: Evidence) -> Array:
         return self._combine_values(evidence, self._compute_values(evidence))
+
+    def compute_linear_scores(self, evidence: Evidence) -> Array:
+        """The statistics are logarithms, so far in the tail their surprisal grows as a square."""
+        scores = self(evidence)
+        return scores + (scores - TAIL_START).clip(0) ** 2 / 2
 
     def localize(self, evidence: Evidence) -> Array:
         """Divide each map by the maximum that alone would reach `limit`, and take the largest."""

@@ -154,7 +154,7 @@ def _select_time_fields(
         arrays = {f: values[name].reshape(len(values[name]), -1) for f, name in names.items()}
         times = compose_times(arrays)[:, 0]
         steps = np.diff(times[~np.isnan(times)])
-        return _is_ordered(steps) and np.count_nonzero(steps) > len(steps) / 2
+        return _is_ordered(steps) and bool(np.count_nonzero(steps) > len(steps) / 2)
 
     requested = {"time": time_name} if time_name else {}
     if time_name and (time_name not in fields or tells_rows_apart(requested)):

@@ -127,7 +127,8 @@ class FeedbackFitter:
                 levels[list(self.inputs.trending_columns)] = -1
             features = self._compute_features(self._reference_rows)
             encoder = PointEncoder.fit(features, labeled, levels, adapter.noise_level)
-        return FittedFeedback(encoder, *(len(np.unique(x.groups)) if x else 0 for x in sets))
+        outlier_count, inlier_count = (len(np.unique(x.groups)) if x else 0 for x in sets)
+        return FittedFeedback(encoder, outlier_count, inlier_count)
 
     @cached_property
     def _outlier_points(self) -> Array:

@@ -76,7 +76,7 @@ class Blend(Stored, tag="feedback.blend"):
     """The value of c at large p-values."""
 
     @classmethod
-    def fit(cls, inliers: Array, outliers: Array) -> Self:
+    def fit(cls, inliers: Array, outliers: Array) -> Blend:
         """Fit on out-of-sample rows: the own score, then the statistics of `Resemblance`.
 
         Outliers that the own score flags anyway were probably reviewed for that reason, and say
@@ -86,7 +86,7 @@ class Blend(Stored, tag="feedback.blend"):
         blend = cls(own, members, own, 0.0, own, 1.0)
         blend = replace(blend, total=NormalScore.fit(blend._sum_members(inliers)))
 
-        def set_weight(weight: float) -> Self:
+        def set_weight(weight: float) -> Blend:
             weighted = replace(blend, weight=weight)
             return replace(weighted, joint=NormalScore.fit(weighted._sum_scores(inliers)))
 

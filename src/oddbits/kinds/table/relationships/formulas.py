@@ -89,7 +89,7 @@ def _has_support(polynomials: list[Polynomial], targets: Array) -> bool:
     """Return whether the targets have enough distinct values to confirm the fitted coefficients."""
     coefficients = np.concatenate([polynomial.coefficients for polynomial in polynomials])
     parameter_count = np.count_nonzero(np.abs(coefficients - np.rint(coefficients)) > 1e-6)
-    return len(np.unique(targets)) >= MIN_VALUES_PER_PARAMETER * parameter_count
+    return len(np.unique(targets)) >= MIN_VALUES_PER_PARAMETER * int(parameter_count)
 
 
 def _sample_values(rows: Array, features: Array) -> Array:
