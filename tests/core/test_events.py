@@ -119,7 +119,9 @@ def test_the_least_recently_extended_key_is_closed_at_the_limit(monkeypatch):
 @given(
     st.lists(st.tuples(st.booleans(), st.sampled_from(["", "", "a", "b"])), min_size=1),
     st.lists(st.integers(0, 20)),
-    st.builds(EventPolicy, st.integers(0, 4), st.integers(0, 3), st.sampled_from([1.5, np.inf])),
+    st.tuples(st.integers(0, 4), st.integers(0, 3), st.sampled_from([1.5, np.inf])).map(
+        lambda gaps: EventPolicy(*gaps)
+    ),
 )
 def test_events_are_independent_of_chunking_and_cover_every_flag(samples, offsets, policy):
     flags, keys = zip(*samples, strict=True)

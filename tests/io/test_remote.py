@@ -138,7 +138,7 @@ def test_s3(expected, orders, subtests, monkeypatch, capsys, tmp_path):
         with subtests.test("the service reloads an object"):
             load("model").save(model)
             with start_server(load("model"), Path("s3://data/out")) as client:
-                load("remote-model").save(model)
+                Detector(alpha=0.05).fit("orders.csv").save(model)
                 wait_for_metric(client, 1, "model_reloads_total", outcome="success")
 
         with subtests.test("errors"):
