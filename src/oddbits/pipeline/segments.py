@@ -125,7 +125,7 @@ class Segmentation(Stored, tag="segmentation"):
         batch: Batch,
         scores: Array,
         segments: Array,
-        explanations: list[Explanation],
+        explanations: Sequence[Explanation],
     ) -> list[Explanation]:
         """Replace the explanation of each flagged sample whose score comes from the profiles."""
         codes = self.encode(segments)
