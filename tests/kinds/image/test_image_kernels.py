@@ -185,7 +185,8 @@ def test_local_features_of_a_trained_network_are_equal(channel_count):
     np.testing.assert_allclose(actual, expected, atol=5e-4)
 
 
-@given(SHAPES, st.sampled_from([2, 7, 64, 127, 131, 200, 323]))
+@pytest.mark.parametrize("point_count", [2, 7, 64, 127, 131, 200, 323])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 5, 3), (8, 10, 1), (7, 14, 3), (13, 37, 1)])
 def test_outline_kernel_equals_the_network(shape, point_count):
     model = fit_model(Outline(), generate_images(point_count, shape))
     images, names = generate_images(35, shape, seed=1), model.gives("image")
