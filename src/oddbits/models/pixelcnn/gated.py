@@ -4,7 +4,6 @@ It has one resolution, reads raw values in 0…255, and predicts a single discre
 mixture component can absorb the mutations that a background model is trained on.
 """
 
-from collections.abc import Collection
 from itertools import product
 
 import torch
@@ -12,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn.functional import elu, glu, logsigmoid, pad
 
 from oddbits.core.space import Space
-from oddbits.nn.layers import summarize_activations
-from oddbits.nn.network import Network, Preset
-from oddbits.nn.noise import Noise
+from oddbits.nn.autoregressive import AutoregressiveNetwork
+from oddbits.nn.layers import Activations
+from oddbits.nn.network import Preset
 
 PRESETS = {
     "small": Preset(16, 1, 2000, 8, 2e-3),
@@ -54,10 +53,8 @@ class GatedBlock(nn.Module):
         return features + glu(self.gate_layer(_apply_concatenated_elu(hidden)), 1)
 
 
-class GatedPixelCnnNetwork(Network):
+class GatedPixelCnnNetwork(AutoregressiveNetwork):
     """A vertical and a horizontal stack, whose second halves have skips from their first halves."""
-
-    validation_start = 0.0
 
     def __init__(self, space: Space, preset_name: str) -> None:
         super().__init__()
@@ -80,19 +77,6 @@ class GatedPixelCnnNetwork(Network):
         self.output_layer = nn.Conv2d(width, channel_count * (channel_count + 1), 1)
         for parameter in self.output_layer.parameters():
             nn.init.zeros_(parameter)
-
-    def compute_loss(self, samples: Tensor, generator: torch.Generator) -> Tensor:
-        return -self._compute_terms(samples)[0].mean()
-
-    def compute_log_prob(self, samples: Tensor, noise: Noise) -> Tensor:
-        return self._compute_terms(samples)[0].flatten(1).sum(1, dtype=torch.float64)
-
-    def statistics(self, samples: Tensor, names: Collection[str]) -> dict[str, Tensor]:
-        terms, features = self._compute_terms(samples)
-        log_prob = terms.flatten(1).sum(1, dtype=torch.float64)
-        summary = torch.stack([log_prob, terms.flatten(1).std(1, correction=0)], 1)
-        statistics = {"log_prob": log_prob, "terms": terms, "summary": summary}
-        return statistics | summarize_activations([features], names)
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
         height, width, channel_count = self.shape
@@ -127,12 +111,11 @@ class GatedPixelCnnNetwork(Network):
                 horizontal = horizontal_block(horizontal, vertical, horizontal_skip)
         return elu(horizontal)
 
-    def _compute_terms(self, samples: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each value's log-probability (N×H×W×C), and the last layer's features."""
+    def _compute_terms(self, samples: Tensor) -> tuple[Tensor, Activations]:
         images = samples.permute(0, 3, 1, 2).float().contiguous()
         features = self._compute_features(images)
         locations, scales = _compute_distribution(self.output_layer(features), images)
-        return compute_bin_log_prob(images, locations, scales).permute(0, 2, 3, 1), features
+        return compute_bin_log_prob(images, locations, scales).permute(0, 2, 3, 1), [features]
 
 
 def compute_bin_log_prob(values: Tensor, locations: Tensor, scales: Tensor) -> Tensor:

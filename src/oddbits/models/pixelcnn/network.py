@@ -1,6 +1,6 @@
 """The local network, conditioned on the rest of the image by dilated causal convolutions."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -8,9 +8,9 @@ from torch.nn.functional import pad
 
 from oddbits.core.space import Space
 from oddbits.models.local.network import LocalNetwork
-from oddbits.nn.layers import Activations, summarize_activations
+from oddbits.nn.autoregressive import AutoregressiveNetwork
+from oddbits.nn.layers import Activations
 from oddbits.nn.network import Preset
-from oddbits.nn.noise import Noise
 
 PRESETS = {
     "small": Preset(64, 1, 2000, 8, 8e-3),
@@ -55,11 +55,10 @@ class CausalContext(nn.Module):
         return features
 
 
-class PixelCnnNetwork(LocalNetwork):
+class PixelCnnNetwork(AutoregressiveNetwork, LocalNetwork):
     """Has the local network's inputs and output distribution, so their ratio isolates context."""
 
     is_single_threaded = False
-    validation_start = 0.0
 
     def __init__(self, space: Space, preset_name: str) -> None:
         preset = PRESETS[preset_name]
@@ -68,19 +67,6 @@ class PixelCnnNetwork(LocalNetwork):
         self.block_size = max(1, self.block_size // 4)
         self.context = CausalContext(space.shape, preset.width // 4, preset.depth)
         self.context_projection = nn.Linear(preset.width // 4, preset.width, bias=False)
-
-    def compute_loss(self, samples: Tensor, generator: torch.Generator) -> Tensor:
-        return -self._compute_terms(samples)[0].mean()
-
-    def compute_log_prob(self, samples: Tensor, noise: Noise) -> Tensor:
-        return self._compute_terms(samples)[0].flatten(1).sum(1, dtype=torch.float64)
-
-    def statistics(self, samples: Tensor, names: Collection[str]) -> dict[str, Tensor]:
-        terms, activations = self._compute_terms(samples)
-        log_prob = terms.flatten(1).sum(1, dtype=torch.float64)
-        summary = torch.stack([log_prob, terms.flatten(1).std(1, correction=0)], 1)
-        statistics = {"log_prob": log_prob, "terms": terms, "summary": summary}
-        return statistics | summarize_activations(activations, names)
 
     def _iterate_row_context(self, samples: Tensor, row: int) -> Iterator[Tensor]:
         vertical = self.context.run_vertical_stack(_scale_images(samples[:, : row + 1]))[:, :, -1:]
